@@ -1,0 +1,115 @@
+//! Labels, annotations, finalizers and taints. Those under `refit.cluster.x-k8s.io` are refit's own;
+//! the rest mean what they do upstream.
+
+pub mod label {
+    pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
+    pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
+    pub const CONTROL_PLANE_NAME: &str = "cluster.x-k8s.io/control-plane-name";
+    pub const DEPLOYMENT_NAME: &str = "cluster.x-k8s.io/deployment-name";
+    pub const SET_NAME: &str = "cluster.x-k8s.io/set-name";
+    pub const TEMPLATE_HASH: &str = "machine-template-hash";
+    pub const WATCH_FILTER: &str = "cluster.x-k8s.io/watch-filter";
+    /// On a Pod: `skip` or `wait-completed`.
+    pub const DRAIN: &str = "cluster.x-k8s.io/drain";
+    /// On a Node: the UID of its BareMetalHost.
+    pub const HOST_UID: &str = "metal3.io/uuid";
+    pub const HOST_FAILURE_DOMAIN: &str = "infrastructure.cluster.x-k8s.io/failure-domain";
+    pub const HOST_REUSE: &str = "infrastructure.cluster.x-k8s.io/node-reuse";
+    pub const NODE_CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+}
+
+pub mod annotation {
+    pub const PAUSED: &str = "cluster.x-k8s.io/paused";
+    pub const CLONED_FROM_NAME: &str = "cluster.x-k8s.io/cloned-from-name";
+    pub const CLONED_FROM_GROUP_KIND: &str = "cluster.x-k8s.io/cloned-from-groupkind";
+    pub const DELETE_MACHINE: &str = "cluster.x-k8s.io/delete-machine";
+    pub const DISABLE_MACHINE_CREATE: &str = "cluster.x-k8s.io/disable-machine-create";
+    pub const REVISION: &str = "machinedeployment.clusters.x-k8s.io/revision";
+    pub const DESIRED_REPLICAS: &str = "machinedeployment.clusters.x-k8s.io/desired-replicas";
+    pub const MAX_REPLICAS: &str = "machinedeployment.clusters.x-k8s.io/max-replicas";
+    pub const SKIP_PREFLIGHT: &str = "machineset.cluster.x-k8s.io/skip-preflight-checks";
+    pub const SKIP_KUBE_PROXY: &str = "controlplane.cluster.x-k8s.io/skip-kube-proxy";
+    pub const SKIP_COREDNS: &str = "controlplane.cluster.x-k8s.io/skip-coredns";
+    pub const CERTIFICATES_EXPIRY: &str = "machine.cluster.x-k8s.io/certificates-expiry";
+    pub const EXCLUDE_DRAIN: &str = "machine.cluster.x-k8s.io/exclude-node-draining";
+    pub const EXCLUDE_VOLUME_WAIT: &str = "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach";
+    pub const PRE_DRAIN_HOOK_PREFIX: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io";
+    pub const PRE_TERMINATE_HOOK_PREFIX: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io";
+    /// Holds a control-plane Machine's host until its etcd member has been removed.
+    pub const ETCD_HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/kcp-cleanup";
+
+    pub const NODE_CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
+    pub const NODE_CLUSTER_NAMESPACE: &str = "cluster.x-k8s.io/cluster-namespace";
+    pub const NODE_MACHINE: &str = "cluster.x-k8s.io/machine";
+    pub const NODE_OWNER_KIND: &str = "cluster.x-k8s.io/owner-kind";
+    pub const NODE_OWNER_NAME: &str = "cluster.x-k8s.io/owner-name";
+    pub const NODE_LABELS_FROM_MACHINE: &str = "cluster.x-k8s.io/labels-from-machine";
+    pub const NODE_ANNOTATIONS_FROM_MACHINE: &str = "cluster.x-k8s.io/annotations-from-machine";
+    pub const NODE_TAINTS_FROM_MACHINE: &str = "cluster.x-k8s.io/taints-from-machine";
+
+    /// On a Metal3Machine: its host, as `namespace/name`.
+    pub const HOST: &str = "metal3.io/BareMetalHost";
+    pub const HOST_PAUSED: &str = "baremetalhost.metal3.io/paused";
+    pub const HOST_UNHEALTHY: [&str; 2] = ["capm3.metal3.io/unhealthy", "capi.metal3.io/unhealthy"];
+
+    /// Internal. On an owner: the name of the Machine that it is creating.
+    #[doc(hidden)]
+    pub const CREATING: &str = "internal.refit.cluster.x-k8s.io/creating";
+    /// Internal. On a control-plane Machine: `address:port` of its own API server, comma-separated.
+    #[doc(hidden)]
+    pub const API_SERVERS: &str = "internal.refit.cluster.x-k8s.io/api-servers";
+    /// Internal. On a Node that refit cordoned because its kubelet is of the wrong minor.
+    #[doc(hidden)]
+    pub const CORDONED_FOR_VERSION: &str = "internal.refit.cluster.x-k8s.io/cordoned-for-version";
+}
+
+pub mod finalizer {
+    pub const CLUSTER: &str = "cluster.cluster.x-k8s.io";
+    pub const MACHINE: &str = "machine.cluster.x-k8s.io";
+    pub const MACHINE_SET: &str = "cluster.x-k8s.io/machineset";
+    pub const MACHINE_DEPLOYMENT: &str = "cluster.x-k8s.io/machinedeployment";
+    pub const CONTROL_PLANE: &str = "kubeadm.controlplane.cluster.x-k8s.io";
+    pub const METAL3_CLUSTER: &str = "metal3cluster.infrastructure.cluster.x-k8s.io";
+    pub const METAL3_MACHINE: &str = "metal3machine.infrastructure.cluster.x-k8s.io";
+}
+
+pub mod taint {
+    /// Workers join with it, and lose it once their labels are in place.
+    pub const UNINITIALIZED: &str = "node.cluster.x-k8s.io/uninitialized";
+    /// Steers evicted pods away from Nodes that will be replaced too.
+    pub const OUTDATED: &str = "node.cluster.x-k8s.io/outdated-revision";
+}
+
+/// The `type` of the Secrets that Cluster API makes.
+pub const SECRET_TYPE: &str = "cluster.x-k8s.io/secret";
+
+/// An object's name as a label value: itself if it fits, else a hash that upstream's selectors agree on.
+pub fn label_value(name: &str) -> String {
+    use base64::Engine;
+
+    const MAX_LABEL_LENGTH: usize = 63;
+    if name.len() <= MAX_LABEL_LENGTH {
+        return name.into();
+    }
+    let hash = fnv1a(name.as_bytes()).to_be_bytes();
+    format!("hash_{}_z", base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(hash))
+}
+
+/// 32-bit FNV-1a, which upstream uses wherever a hash ends up in a label.
+#[doc(hidden)]
+pub fn fnv1a(bytes: &[u8]) -> u32 {
+    bytes.iter().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(*byte)).wrapping_mul(0x0100_0193))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_name_too_long_for_a_label_is_hashed() {
+        assert_eq!(fnv1a(b"foobar"), 0xbf9c_f968);
+        assert_eq!(label_value(&"a".repeat(63)), "a".repeat(63));
+        let hashed = label_value(&"a".repeat(64));
+        assert!(hashed.starts_with("hash_") && hashed.ends_with("_z") && hashed.len() == 13, "{hashed}");
+    }
+}

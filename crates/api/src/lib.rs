@@ -1,0 +1,27 @@
+//! The Cluster API and Metal3 resources that refit serves, at `v1beta2`.
+//!
+//! ```text
+//! Cluster ─┬─ Metal3Cluster
+//!          ├─ KubeadmControlPlane ──────────────┬─ Machine ─┬─ KubeadmConfig
+//!          └─ MachineDeployment ── MachineSet ──┘           └─ Metal3Machine ── BareMetalHost
+//! ```
+//!
+//! The structs follow upstream's schemas and gain fields as those do, so build them with
+//! `..Default::default()`. Items hidden from these docs are internal to refit.
+
+#![expect(clippy::duplicated_attributes, reason = "clippy takes two printer columns of one type for twins")]
+
+#[macro_use]
+mod schema;
+
+pub mod bootstrap;
+pub mod cluster;
+pub mod common;
+pub mod conditions;
+pub mod control_plane;
+pub mod host;
+pub mod keys;
+pub mod metal3;
+pub mod version;
+
+pub use version::Version;

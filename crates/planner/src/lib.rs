@@ -1,0 +1,3 @@
+//! Every rollout decision, as pure functions. Internal to refit.
+
+pub mod model;

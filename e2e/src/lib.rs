@@ -1,0 +1,1 @@
+//! The lab, simulated hosts and scenarios. Internal to refit.
