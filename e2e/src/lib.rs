@@ -1,1 +1,3 @@
 //! The lab, simulated hosts and scenarios. Internal to refit.
+
+pub mod driver;
