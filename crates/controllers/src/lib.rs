@@ -1,1 +1,3 @@
-
+pub mod manager;
+pub mod manifests;
+pub mod webhooks;

@@ -1,0 +1,7 @@
+//! Rewrites `config/` from the code. `make generate` runs this.
+
+use std::path::Path;
+
+fn main() -> std::io::Result<()> {
+    refit_controllers::manifests::write(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../config"))
+}

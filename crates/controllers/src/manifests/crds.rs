@@ -1,0 +1,70 @@
+//! The CustomResourceDefinitions. BareMetalHost's belongs to baremetal-operator, and is not among them.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSON};
+use kube::core::object::HasSpec;
+use kube::{CustomResourceExt, ResourceExt};
+use refit_api::bootstrap::{KubeadmConfig, KubeadmConfigTemplate};
+use refit_api::cluster::{Cluster, Machine, MachineDeployment, MachineSet};
+use refit_api::control_plane::KubeadmControlPlane;
+use refit_api::metal3::{Metal3Cluster, Metal3Machine, Metal3MachineTemplate};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Manifest, labels};
+
+/// Tells a core which of a provider's API versions meet the v1beta2 contract.
+const CONTRACT_LABEL: &str = "cluster.x-k8s.io/v1beta2";
+
+pub(super) fn all() -> [CustomResourceDefinition; 10] {
+    [
+        Cluster::crd(),
+        Machine::crd(),
+        MachineSet::crd(),
+        MachineDeployment::crd(),
+        KubeadmControlPlane::crd(),
+        with_optional_spec::<KubeadmConfig>(),
+        with_optional_spec::<KubeadmConfigTemplate>(),
+        with_optional_spec::<Metal3Cluster>(),
+        with_optional_spec::<Metal3Machine>(),
+        Metal3MachineTemplate::crd(),
+    ]
+}
+
+/// Upstream lets these kinds go without a spec. The API server fills in an empty one, so that they parse.
+fn with_optional_spec<K: CustomResourceExt + HasSpec<Spec: Default + Serialize>>() -> CustomResourceDefinition
+{
+    let mut crd = K::crd();
+    let schemas = crd.spec.versions.iter_mut().filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut());
+    for spec in schemas.filter_map(|schema| schema.properties.as_mut()?.get_mut("spec")) {
+        spec.default = Some(JSON(json!(K::Spec::default())));
+    }
+    crd
+}
+
+pub(super) fn manifests() -> Vec<Manifest> {
+    let manifest = |crd: CustomResourceDefinition| {
+        let mut object = json!(crd);
+        object["metadata"]["labels"] = labels();
+        object["metadata"]["labels"][CONTRACT_LABEL] = json!("v1beta2");
+        follow_conventions(&mut object["spec"]["versions"][0]["schema"]["openAPIV3Schema"]);
+        (format!("crd/{}.yaml", crd.name_any()), vec![object])
+    };
+    all().map(manifest).into()
+}
+
+/// Turns a schema derived from Rust types into one that behaves as upstream's do.
+fn follow_conventions(schema: &mut Value) {
+    let Some(keywords) = schema.as_object_mut() else { return };
+    // The API server drops a null where the field is not nullable, and Go clients expect that.
+    keywords.remove("nullable");
+    if let Some(Value::Array(choices)) = keywords.get_mut("enum") {
+        choices.retain(|choice| !choice.is_null());
+    }
+    for (keyword, value) in keywords {
+        match (keyword.as_str(), value) {
+            ("properties", Value::Object(fields)) => fields.values_mut().for_each(follow_conventions),
+            ("items" | "additionalProperties", child) => follow_conventions(child),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! What the manager may do: a ClusterRole for each role, so that one that is not run can be left unbound.
+
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
+};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
+use k8s_openapi::api::events::v1::Event;
+use k8s_openapi::api::rbac::v1::PolicyRule;
+use kube::Resource;
+use refit_api::bootstrap::{KubeadmConfig, KubeadmConfigTemplate};
+use refit_api::cluster::{Cluster, Machine, MachineDeployment, MachineSet};
+use refit_api::control_plane::KubeadmControlPlane;
+use refit_api::host::BareMetalHost;
+use refit_api::metal3::{Metal3Cluster, Metal3Machine, Metal3MachineTemplate};
+use serde_json::{Value, json};
+use strum::VariantArray;
+
+use super::{MANAGER, Manifest, metadata, system_metadata};
+use crate::manager::{Role, SYSTEM_NAMESPACE};
+use crate::webhooks::CONFIGURATION;
+
+const READ: &[&str] = &["get", "list", "watch"];
+const EDIT: &[&str] = &["get", "list", "watch", "patch"];
+const OWN: &[&str] = &["get", "list", "watch", "patch", "create", "delete"];
+
+pub(super) fn manifests() -> Vec<Manifest> {
+    let account = vec![
+        json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata(SYSTEM_NAMESPACE) }),
+        json!({ "apiVersion": "v1", "kind": "ServiceAccount", "metadata": system_metadata(MANAGER) }),
+    ];
+    let certificate = grant(Scope::System, "webhooks", &[may::<Secret>(&["get", "create", "update"])]);
+    let mut manifests = vec![
+        ("rbac/account.yaml".into(), account),
+        ("rbac/runtime.yaml".into(), grant(Scope::Cluster, "runtime", &runtime_rules())),
+        (
+            "rbac/webhooks.yaml".into(),
+            [grant(Scope::Cluster, "webhooks", &webhook_rules()), certificate].concat(),
+        ),
+    ];
+    manifests.extend(Role::VARIANTS.iter().map(|role| {
+        (format!("rbac/{role}.yaml"), grant(Scope::Cluster, &role.to_string(), &role_rules(*role)))
+    }));
+    manifests
+}
+
+fn role_rules(role: Role) -> Vec<PolicyRule> {
+    match role {
+        Role::Core => vec![
+            may::<Cluster>(EDIT),
+            reports::<Cluster>(),
+            may::<MachineDeployment>(OWN),
+            reports::<MachineDeployment>(),
+            may::<MachineSet>(OWN),
+            reports::<MachineSet>(),
+            may::<Machine>(OWN),
+            reports::<Machine>(),
+            may::<KubeadmControlPlane>(OWN),
+            may::<KubeadmConfig>(OWN),
+            may::<KubeadmConfigTemplate>(EDIT),
+            may::<Metal3Cluster>(OWN),
+            may::<Metal3Machine>(OWN),
+            may::<Metal3MachineTemplate>(EDIT),
+            may::<Secret>(READ),
+        ],
+        Role::Bootstrap => vec![
+            may::<KubeadmConfig>(EDIT),
+            reports::<KubeadmConfig>(),
+            may::<Cluster>(READ),
+            may::<Machine>(READ),
+            may::<Secret>(OWN),
+            may::<ConfigMap>(OWN),
+        ],
+        Role::ControlPlane => vec![
+            may::<KubeadmControlPlane>(EDIT),
+            reports::<KubeadmControlPlane>(),
+            may::<Cluster>(READ),
+            may::<Machine>(OWN),
+            reports::<Machine>(),
+            may::<KubeadmConfig>(OWN),
+            may::<Metal3Machine>(OWN),
+            may::<Metal3MachineTemplate>(EDIT),
+            may::<Secret>(OWN),
+        ],
+        Role::Infrastructure => vec![
+            may::<Metal3Cluster>(EDIT),
+            reports::<Metal3Cluster>(),
+            may::<Metal3Machine>(EDIT),
+            reports::<Metal3Machine>(),
+            may::<Metal3MachineTemplate>(READ),
+            may::<BareMetalHost>(EDIT),
+            may::<Cluster>(READ),
+            may::<Machine>(READ),
+            may::<Secret>(EDIT),
+        ],
+    }
+}
+
+/// `create` can be limited to names only because the manager creates these by PUT and by server-side
+/// apply, which carry the name in the URL.
+fn runtime_rules() -> Vec<PolicyRule> {
+    let roles = Role::VARIANTS.iter();
+    vec![
+        may::<Event>(&["create", "patch"]),
+        named(may::<Lease>(&["get", "create", "update"]), roles.clone().map(|role| role.lease_name())),
+        named(may::<Namespace>(&["create", "patch"]), roles.map(|role| role.lease_namespace())),
+    ]
+}
+
+fn webhook_rules() -> Vec<PolicyRule> {
+    vec![
+        named(may::<MutatingWebhookConfiguration>(EDIT), [CONFIGURATION]),
+        named(may::<ValidatingWebhookConfiguration>(EDIT), [CONFIGURATION]),
+        may::<KubeadmControlPlane>(&["get"]),
+        may::<Machine>(&["list"]),
+    ]
+}
+
+fn may<K: Resource<DynamicType = ()>>(verbs: &[&str]) -> PolicyRule {
+    PolicyRule {
+        api_groups: Some(vec![K::group(&()).into()]),
+        resources: Some(vec![K::plural(&()).into()]),
+        verbs: verbs.iter().map(|verb| verb.to_string()).collect(),
+        ..Default::default()
+    }
+}
+
+/// Writing a kind's status. Some API servers also ask for `finalizers` before it may be named as an owner.
+fn reports<K: Resource<DynamicType = ()>>() -> PolicyRule {
+    let resources = ["status", "finalizers"].map(|subresource| format!("{}/{subresource}", K::plural(&())));
+    PolicyRule { resources: Some(resources.into()), ..may::<K>(&["patch", "update"]) }
+}
+
+fn named(rule: PolicyRule, names: impl IntoIterator<Item = &'static str>) -> PolicyRule {
+    PolicyRule { resource_names: Some(names.into_iter().map(Into::into).collect()), ..rule }
+}
+
+enum Scope {
+    Cluster,
+    System,
+}
+
+/// A role, and its binding to the manager's ServiceAccount.
+fn grant(scope: Scope, job: &str, rules: &[PolicyRule]) -> Vec<Value> {
+    const GROUP: &str = "rbac.authorization.k8s.io";
+    let name = format!("refit-{job}");
+    let (kind, metadata) = match scope {
+        Scope::Cluster => ("ClusterRole", metadata(&name)),
+        Scope::System => ("Role", system_metadata(&name)),
+    };
+    vec![
+        json!({ "apiVersion": format!("{GROUP}/v1"), "kind": kind, "metadata": metadata, "rules": rules }),
+        json!({
+            "apiVersion": format!("{GROUP}/v1"),
+            "kind": format!("{kind}Binding"),
+            "metadata": metadata,
+            "roleRef": { "apiGroup": GROUP, "kind": kind, "name": name },
+            "subjects": [{ "kind": "ServiceAccount", "namespace": SYSTEM_NAMESPACE, "name": MANAGER }],
+        }),
+    ]
+}
