@@ -1,9 +1,16 @@
 //! The `bootstrap.cluster.x-k8s.io` group.
 
+mod cluster;
+mod host;
+mod node;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
 use macro_rules_attribute::apply;
 
+pub use self::cluster::*;
+pub use self::host::*;
+pub use self::node::*;
 use crate::common::{Deprecated, TemplateMeta};
 use crate::schema::{is_default, keyed};
 
@@ -24,7 +31,37 @@ use crate::schema::{is_default, keyed};
 ))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 pub struct KubeadmConfigSpec {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cluster_configuration: ClusterConfiguration,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub init_configuration: InitConfiguration,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub join_configuration: JoinConfiguration,
+    pub files: Vec<File>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disk_setup: DiskSetup,
+    /// Lines of fstab, each as a list of its fields.
+    pub mounts: Vec<Vec<String>>,
+    /// Commands for early in every boot.
+    pub boot_commands: Vec<String>,
     pub pre_kubeadm_commands: Vec<String>,
+    pub post_kubeadm_commands: Vec<String>,
+    pub users: Vec<User>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ntp: Ntp,
+    /// The format of the bootstrap data; `cloud-config` unless set.
+    pub format: Option<Format>,
+    /// kubeadm's log level.
+    pub verbosity: Option<i32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ignition: Ignition,
+}
+
+impl KubeadmConfigSpec {
+    /// Whether etcd runs elsewhere than on the control-plane hosts.
+    pub fn external_etcd(&self) -> bool {
+        self.cluster_configuration.etcd.external.is_some()
+    }
 }
 
 #[apply(schema!)]
