@@ -35,10 +35,839 @@ spec:
             default: {}
             description: How one host runs kubeadm, and what else cloud-init does on it.
             properties:
+              bootCommands:
+                description: Commands for early in every boot.
+                items:
+                  type: string
+                type: array
+              clusterConfiguration:
+                description: |-
+                  What every control-plane host has in common. The cluster's name, networks and version come from
+                  the Cluster and the Machine.
+                properties:
+                  apiServer:
+                    properties:
+                      certSANs:
+                        items:
+                          type: string
+                        type: array
+                      extraArgs:
+                        items:
+                          description: A command-line flag, without its dashes.
+                          properties:
+                            name:
+                              type: string
+                            value:
+                              type: string
+                          required:
+                          - name
+                          - value
+                          type: object
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        - value
+                        x-kubernetes-list-type: map
+                      extraEnvs:
+                        items:
+                          properties:
+                            name:
+                              type: string
+                            value:
+                              type: string
+                            valueFrom:
+                              description: As in a Pod.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      extraVolumes:
+                        items:
+                          properties:
+                            hostPath:
+                              type: string
+                            mountPath:
+                              type: string
+                            name:
+                              type: string
+                            pathType:
+                              type: string
+                            readOnly:
+                              type: boolean
+                          required:
+                          - hostPath
+                          - mountPath
+                          - name
+                          type: object
+                        type: array
+                    type: object
+                  caCertificateValidityPeriodDays:
+                    format: int32
+                    type: integer
+                  certificateValidityPeriodDays:
+                    format: int32
+                    type: integer
+                  certificatesDir:
+                    type: string
+                  controlPlaneEndpoint:
+                    description: The API's `host:port`; the Cluster's endpoint unless set.
+                    type: string
+                  controllerManager:
+                    description: Additions to a static pod of the control plane.
+                    properties:
+                      extraArgs:
+                        items:
+                          description: A command-line flag, without its dashes.
+                          properties:
+                            name:
+                              type: string
+                            value:
+                              type: string
+                          required:
+                          - name
+                          - value
+                          type: object
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        - value
+                        x-kubernetes-list-type: map
+                      extraEnvs:
+                        items:
+                          properties:
+                            name:
+                              type: string
+                            value:
+                              type: string
+                            valueFrom:
+                              description: As in a Pod.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      extraVolumes:
+                        items:
+                          properties:
+                            hostPath:
+                              type: string
+                            mountPath:
+                              type: string
+                            name:
+                              type: string
+                            pathType:
+                              type: string
+                            readOnly:
+                              type: boolean
+                          required:
+                          - hostPath
+                          - mountPath
+                          - name
+                          type: object
+                        type: array
+                    type: object
+                  dns:
+                    description: Another image than kubeadm's choice.
+                    properties:
+                      imageRepository:
+                        type: string
+                      imageTag:
+                        type: string
+                    type: object
+                  encryptionAlgorithm:
+                    description: The kind of keys that are generated; RSA-2048 unless set.
+                    enum:
+                    - ECDSA-P256
+                    - ECDSA-P384
+                    - RSA-2048
+                    - RSA-3072
+                    - RSA-4096
+                    type: string
+                  etcd:
+                    description: At most one of the two.
+                    properties:
+                      external:
+                        description: An etcd that someone else runs, and where on the hosts its credentials go.
+                        properties:
+                          caFile:
+                            type: string
+                          certFile:
+                            type: string
+                          endpoints:
+                            items:
+                              type: string
+                            type: array
+                          keyFile:
+                            type: string
+                        required:
+                        - caFile
+                        - certFile
+                        - keyFile
+                        type: object
+                      local:
+                        description: An etcd member on each control-plane host.
+                        properties:
+                          dataDir:
+                            type: string
+                          extraArgs:
+                            items:
+                              description: A command-line flag, without its dashes.
+                              properties:
+                                name:
+                                  type: string
+                                value:
+                                  type: string
+                              required:
+                              - name
+                              - value
+                              type: object
+                            type: array
+                            x-kubernetes-list-map-keys:
+                            - name
+                            - value
+                            x-kubernetes-list-type: map
+                          extraEnvs:
+                            items:
+                              properties:
+                                name:
+                                  type: string
+                                value:
+                                  type: string
+                                valueFrom:
+                                  description: As in a Pod.
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                              required:
+                              - name
+                              type: object
+                            type: array
+                          imageRepository:
+                            type: string
+                          imageTag:
+                            type: string
+                          peerCertSANs:
+                            items:
+                              type: string
+                            type: array
+                          serverCertSANs:
+                            items:
+                              type: string
+                            type: array
+                        type: object
+                    type: object
+                  featureGates:
+                    additionalProperties:
+                      type: boolean
+                    type: object
+                  imageRepository:
+                    type: string
+                  scheduler:
+                    description: Additions to a static pod of the control plane.
+                    properties:
+                      extraArgs:
+                        items:
+                          description: A command-line flag, without its dashes.
+                          properties:
+                            name:
+                              type: string
+                            value:
+                              type: string
+                          required:
+                          - name
+                          - value
+                          type: object
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        - value
+                        x-kubernetes-list-type: map
+                      extraEnvs:
+                        items:
+                          properties:
+                            name:
+                              type: string
+                            value:
+                              type: string
+                            valueFrom:
+                              description: As in a Pod.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      extraVolumes:
+                        items:
+                          properties:
+                            hostPath:
+                              type: string
+                            mountPath:
+                              type: string
+                            name:
+                              type: string
+                            pathType:
+                              type: string
+                            readOnly:
+                              type: boolean
+                          required:
+                          - hostPath
+                          - mountPath
+                          - name
+                          type: object
+                        type: array
+                    type: object
+                type: object
+              diskSetup:
+                properties:
+                  filesystems:
+                    items:
+                      properties:
+                        device:
+                          type: string
+                        extraOpts:
+                          items:
+                            type: string
+                          type: array
+                        filesystem:
+                          type: string
+                        label:
+                          type: string
+                        overwrite:
+                          type: boolean
+                        partition:
+                          description: A partition's number, or `auto`, `any` or `none`.
+                          type: string
+                        replaceFS:
+                          type: string
+                      required:
+                      - device
+                      - filesystem
+                      type: object
+                    type: array
+                  partitions:
+                    items:
+                      properties:
+                        device:
+                          type: string
+                        diskLayout:
+                          description: The partitions to make, in place of `layout`.
+                          items:
+                            properties:
+                              partitionType:
+                                type: string
+                              percentage:
+                                format: int32
+                                type: integer
+                            required:
+                            - percentage
+                            type: object
+                          type: array
+                        layout:
+                          description: Whether to make one partition of the whole device.
+                          type: boolean
+                        overwrite:
+                          type: boolean
+                        tableType:
+                          enum:
+                          - mbr
+                          - gpt
+                          type: string
+                      required:
+                      - device
+                      type: object
+                    type: array
+                type: object
+              files:
+                items:
+                  description: A file to write before kubeadm runs.
+                  properties:
+                    append:
+                      type: boolean
+                    content:
+                      type: string
+                    contentFormat:
+                      description: "`Template` if the content is a Go template, to be expanded before it goes to the host."
+                      enum:
+                      - Raw
+                      - Template
+                      type: string
+                    contentFrom:
+                      properties:
+                        secret:
+                          description: One key of a Secret in the same namespace.
+                          properties:
+                            key:
+                              type: string
+                            name:
+                              type: string
+                          required:
+                          - key
+                          - name
+                          type: object
+                      required:
+                      - secret
+                      type: object
+                    encoding:
+                      description: How the content is encoded. The host decodes it.
+                      enum:
+                      - base64
+                      - gzip
+                      - gzip+base64
+                      type: string
+                    owner:
+                      description: As in `root:root`.
+                      type: string
+                    path:
+                      type: string
+                    permissions:
+                      description: In octal, as in `0640`.
+                      type: string
+                  required:
+                  - path
+                  type: object
+                type: array
+              format:
+                description: The format of the bootstrap data; `cloud-config` unless set.
+                enum:
+                - cloud-config
+                - ignition
+                type: string
+              ignition:
+                properties:
+                  containerLinuxConfig:
+                    properties:
+                      additionalConfig:
+                        type: string
+                      strict:
+                        type: boolean
+                    type: object
+                type: object
+              initConfiguration:
+                description: For `kubeadm init`, which only a cluster's first host runs.
+                properties:
+                  bootstrapTokens:
+                    items:
+                      description: A token for `kubeadm init` to create.
+                      properties:
+                        description:
+                          type: string
+                        expires:
+                          description: >-
+                            Time is a wrapper around time.Time which supports correct marshaling to YAML
+                            and JSON.  Wrappers are provided for many of the factory methods that the time
+                            package offers.
+                          format: date-time
+                          type: string
+                        groups:
+                          items:
+                            type: string
+                          type: array
+                        token:
+                          type: string
+                        ttlSeconds:
+                          format: int32
+                          type: integer
+                        usages:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - token
+                      type: object
+                    type: array
+                  localAPIEndpoint:
+                    description: Where this host's own API server listens.
+                    properties:
+                      advertiseAddress:
+                        type: string
+                      bindPort:
+                        format: int32
+                        type: integer
+                    type: object
+                  nodeRegistration:
+                    properties:
+                      criSocket:
+                        type: string
+                      ignorePreflightErrors:
+                        items:
+                          type: string
+                        type: array
+                      imagePullPolicy:
+                        enum:
+                        - Always
+                        - IfNotPresent
+                        - Never
+                        type: string
+                      imagePullSerial:
+                        type: boolean
+                      kubeletExtraArgs:
+                        items:
+                          description: A command-line flag, without its dashes.
+                          properties:
+                            name:
+                              type: string
+                            value:
+                              type: string
+                          required:
+                          - name
+                          - value
+                          type: object
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        - value
+                        x-kubernetes-list-type: map
+                      name:
+                        type: string
+                      taints:
+                        description: If absent, kubeadm taints control-plane nodes. An empty list means no taints.
+                        items:
+                          description: >-
+                            The node this Taint is attached to has the "effect" on any pod that does not
+                            tolerate the Taint.
+                          properties:
+                            effect:
+                              description: >-
+                                Required. The effect of the taint on pods that do not tolerate the taint. Valid
+                                effects are NoSchedule, PreferNoSchedule and NoExecute.
+                              type: string
+                            key:
+                              description: Required. The taint key to be applied to a node.
+                              type: string
+                            timeAdded:
+                              description: >-
+                                TimeAdded represents the time at which the taint was added. It is only written
+                                for NoExecute taints.
+                              format: date-time
+                              type: string
+                            value:
+                              description: The taint value corresponding to the taint key.
+                              type: string
+                          required:
+                          - effect
+                          - key
+                          type: object
+                        type: array
+                    type: object
+                  patches:
+                    properties:
+                      directory:
+                        description: A directory on the host with patches for the components that kubeadm deploys.
+                        type: string
+                    type: object
+                  skipPhases:
+                    items:
+                      type: string
+                    type: array
+                  timeouts:
+                    properties:
+                      controlPlaneComponentHealthCheckSeconds:
+                        format: int32
+                        type: integer
+                      discoverySeconds:
+                        format: int32
+                        type: integer
+                      etcdAPICallSeconds:
+                        format: int32
+                        type: integer
+                      kubeletHealthCheckSeconds:
+                        format: int32
+                        type: integer
+                      kubernetesAPICallSeconds:
+                        format: int32
+                        type: integer
+                      tlsBootstrapSeconds:
+                        format: int32
+                        type: integer
+                    type: object
+                type: object
+              joinConfiguration:
+                description: For `kubeadm join`.
+                properties:
+                  caCertPath:
+                    type: string
+                  controlPlane:
+                    description: Present, even if empty, on a host that joins the control plane.
+                    properties:
+                      localAPIEndpoint:
+                        description: Where this host's own API server listens.
+                        properties:
+                          advertiseAddress:
+                            type: string
+                          bindPort:
+                            format: int32
+                            type: integer
+                        type: object
+                    type: object
+                  discovery:
+                    description: |-
+                      How a joining host finds the cluster and comes to trust it. Unless a file is named, what is missing
+                      of `bootstrapToken` is filled in.
+                    properties:
+                      bootstrapToken:
+                        properties:
+                          apiServerEndpoint:
+                            type: string
+                          caCertHashes:
+                            items:
+                              type: string
+                            type: array
+                          token:
+                            type: string
+                          unsafeSkipCAVerification:
+                            type: boolean
+                        type: object
+                      file:
+                        properties:
+                          kubeConfig:
+                            description: What to write at that path, if the host does not have the file already.
+                            properties:
+                              cluster:
+                                description: The server and the CA are the Cluster's unless set.
+                                properties:
+                                  certificateAuthorityData:
+                                    description: PEM, in base64.
+                                    type: string
+                                  insecureSkipTLSVerify:
+                                    type: boolean
+                                  proxyURL:
+                                    type: string
+                                  server:
+                                    type: string
+                                  tlsServerName:
+                                    type: string
+                                type: object
+                              user:
+                                properties:
+                                  authProvider:
+                                    properties:
+                                      config:
+                                        additionalProperties:
+                                          type: string
+                                        type: object
+                                      name:
+                                        type: string
+                                    required:
+                                    - name
+                                    type: object
+                                  exec:
+                                    description: A program on the host that prints credentials.
+                                    properties:
+                                      apiVersion:
+                                        type: string
+                                      args:
+                                        items:
+                                          type: string
+                                        type: array
+                                      command:
+                                        type: string
+                                      env:
+                                        items:
+                                          properties:
+                                            name:
+                                              type: string
+                                            value:
+                                              type: string
+                                          required:
+                                          - name
+                                          - value
+                                          type: object
+                                        type: array
+                                      provideClusterInfo:
+                                        type: boolean
+                                    required:
+                                    - command
+                                    type: object
+                                type: object
+                            required:
+                            - user
+                            type: object
+                          kubeConfigPath:
+                            type: string
+                        required:
+                        - kubeConfigPath
+                        type: object
+                      tlsBootstrapToken:
+                        type: string
+                    type: object
+                  nodeRegistration:
+                    properties:
+                      criSocket:
+                        type: string
+                      ignorePreflightErrors:
+                        items:
+                          type: string
+                        type: array
+                      imagePullPolicy:
+                        enum:
+                        - Always
+                        - IfNotPresent
+                        - Never
+                        type: string
+                      imagePullSerial:
+                        type: boolean
+                      kubeletExtraArgs:
+                        items:
+                          description: A command-line flag, without its dashes.
+                          properties:
+                            name:
+                              type: string
+                            value:
+                              type: string
+                          required:
+                          - name
+                          - value
+                          type: object
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        - value
+                        x-kubernetes-list-type: map
+                      name:
+                        type: string
+                      taints:
+                        description: If absent, kubeadm taints control-plane nodes. An empty list means no taints.
+                        items:
+                          description: >-
+                            The node this Taint is attached to has the "effect" on any pod that does not
+                            tolerate the Taint.
+                          properties:
+                            effect:
+                              description: >-
+                                Required. The effect of the taint on pods that do not tolerate the taint. Valid
+                                effects are NoSchedule, PreferNoSchedule and NoExecute.
+                              type: string
+                            key:
+                              description: Required. The taint key to be applied to a node.
+                              type: string
+                            timeAdded:
+                              description: >-
+                                TimeAdded represents the time at which the taint was added. It is only written
+                                for NoExecute taints.
+                              format: date-time
+                              type: string
+                            value:
+                              description: The taint value corresponding to the taint key.
+                              type: string
+                          required:
+                          - effect
+                          - key
+                          type: object
+                        type: array
+                    type: object
+                  patches:
+                    properties:
+                      directory:
+                        description: A directory on the host with patches for the components that kubeadm deploys.
+                        type: string
+                    type: object
+                  skipPhases:
+                    items:
+                      type: string
+                    type: array
+                  timeouts:
+                    properties:
+                      controlPlaneComponentHealthCheckSeconds:
+                        format: int32
+                        type: integer
+                      discoverySeconds:
+                        format: int32
+                        type: integer
+                      etcdAPICallSeconds:
+                        format: int32
+                        type: integer
+                      kubeletHealthCheckSeconds:
+                        format: int32
+                        type: integer
+                      kubernetesAPICallSeconds:
+                        format: int32
+                        type: integer
+                      tlsBootstrapSeconds:
+                        format: int32
+                        type: integer
+                    type: object
+                type: object
+              mounts:
+                description: Lines of fstab, each as a list of its fields.
+                items:
+                  items:
+                    type: string
+                  type: array
+                type: array
+              ntp:
+                properties:
+                  enabled:
+                    type: boolean
+                  servers:
+                    items:
+                      type: string
+                    type: array
+                type: object
+              postKubeadmCommands:
+                items:
+                  type: string
+                type: array
               preKubeadmCommands:
                 items:
                   type: string
                 type: array
+              users:
+                items:
+                  properties:
+                    gecos:
+                      type: string
+                    groups:
+                      description: Further groups, comma-separated.
+                      type: string
+                    homeDir:
+                      type: string
+                    inactive:
+                      type: boolean
+                    lockPassword:
+                      type: boolean
+                    name:
+                      type: string
+                    passwd:
+                      description: A password's hash.
+                      type: string
+                    passwdFrom:
+                      properties:
+                        secret:
+                          description: One key of a Secret in the same namespace.
+                          properties:
+                            key:
+                              type: string
+                            name:
+                              type: string
+                          required:
+                          - key
+                          - name
+                          type: object
+                      required:
+                      - secret
+                      type: object
+                    primaryGroup:
+                      type: string
+                    shell:
+                      type: string
+                    sshAuthorizedKeys:
+                      items:
+                        type: string
+                      type: array
+                    sudo:
+                      description: A sudoers rule.
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+              verbosity:
+                description: kubeadm's log level.
+                format: int32
+                type: integer
             type: object
           status:
             properties:
