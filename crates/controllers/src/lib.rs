@@ -1,3 +1,4 @@
+pub mod kit;
 pub mod manager;
 pub mod manifests;
 pub mod webhooks;

@@ -1,4 +1,35 @@
 //! Every rollout decision, as pure functions. Internal to refit.
+//!
+//! Each owning kind has a module with a `State`, a `Step` and a `plan` from the one to the other.
+//! Nothing here has a client, a clock or randomness, so the controllers, the forecast and the model
+//! tests all get the same answer for the same state.
 
+mod blocker;
 pub mod kubeadm_config;
+pub mod membership;
 pub mod model;
+pub mod skew;
+pub mod words;
+
+pub use blocker::{Blocker, Code};
+
+/// What is known of something that should be working. Unknown is not healthy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Health {
+    Healthy,
+    Failing(String),
+    Unknown(String),
+}
+
+impl Health {
+    pub fn is_healthy(&self) -> bool {
+        self.problem().is_none()
+    }
+
+    pub fn problem(&self) -> Option<&str> {
+        match self {
+            Self::Healthy => None,
+            Self::Failing(why) | Self::Unknown(why) => Some(why),
+        }
+    }
+}

@@ -1,1 +1,16 @@
+//! One workload cluster: its connection, Nodes, drains, etcd and add-ons. Internal to refit.
+//!
+//! A [`Workload`] keeps a [`Session`] open to whichever API server answers. This crate observes and
+//! acts; the planner decides.
 
+mod connection;
+mod error;
+pub mod etcd;
+mod patch;
+mod session;
+mod tunnel;
+
+pub use connection::{Change, Routes, Unreachable, Workload};
+pub use error::{Error, call};
+pub use patch::merge_patch;
+pub use session::Session;

@@ -1,0 +1,62 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::runtime::events::{Recorder, Reporter};
+use kube::{Api, Client, ResourceExt};
+use refit_api::keys::label;
+use tokio_util::sync::CancellationToken;
+
+use super::cache::Caches;
+use super::workloads::Workloads;
+use super::{Cache, Kind, Metrics};
+
+/// What the operator chose for this manager.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub namespace: Option<String>,
+    pub watch_filter: Option<String>,
+    pub bootstrap_token_ttl: Duration,
+    /// This replica's name in Events.
+    pub instance: String,
+}
+
+/// What the roles of one manager share. They meet only through the API server, never through this.
+pub struct Context {
+    pub client: Client,
+    pub settings: Settings,
+    pub metrics: Metrics,
+    /// Once cancelled, controllers finish the reconciles under way and return.
+    pub shutdown: CancellationToken,
+    pub(super) caches: Caches,
+    pub(super) workloads: Workloads,
+    pub(super) recorder: Recorder,
+}
+
+impl Context {
+    pub fn new(
+        client: Client,
+        settings: Settings,
+        metrics: Metrics,
+        shutdown: CancellationToken,
+    ) -> Arc<Self> {
+        let reporter = Reporter { controller: "refit".into(), instance: Some(settings.instance.clone()) };
+        let recorder = Recorder::new(client.clone(), reporter);
+        let (caches, workloads) = Default::default();
+        Arc::new(Self { client, settings, metrics, shutdown, caches, workloads, recorder })
+    }
+
+    /// The cache as it is now, which may be empty at first. Reconcilers use [`Context::cached`].
+    pub fn cache<K: Kind>(&self) -> Arc<Cache<K>> {
+        self.caches.get_or_start(&self.client, self.settings.namespace.as_deref())
+    }
+
+    pub(super) fn api<K: Kind>(&self, namespace: &str) -> Api<K> {
+        Api::namespaced(self.client.clone(), namespace)
+    }
+
+    /// Whether `--watch-filter` leaves this object to this manager.
+    pub fn manages(&self, object: &impl Kind) -> bool {
+        let filter = self.settings.watch_filter.as_ref();
+        filter.is_none_or(|wanted| object.labels().get(label::WATCH_FILTER) == Some(wanted))
+    }
+}

@@ -1,0 +1,144 @@
+//! The reconcile loop: triggers, back-off, spans and metrics.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::future::BoxFuture;
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt};
+use kube::runtime::controller::{self, Action};
+use kube::runtime::reflector::ObjectRef;
+use parking_lot::Mutex;
+use refit_workload::Change;
+use tracing::Instrument;
+
+use super::{Cache, ClusterKey, Context, Error, Kind, Result, objects};
+
+/// One step changes several objects at once. Waiting this long turns their events into one reconcile.
+const DEBOUNCE: Duration = Duration::from_millis(20);
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+/// Short, because most failures here end without an event, as when etcd agrees to a change again.
+const LONGEST_RETRY: Duration = Duration::from_secs(15);
+
+/// Reconciles every `K` when it changes, or when something that it watches does.
+pub struct Controller<K: Kind> {
+    ctx: Arc<Context>,
+    triggers: Vec<BoxStream<'static, ObjectRef<K>>>,
+    caches: Vec<BoxFuture<'static, ()>>,
+}
+
+impl<K: Kind> Controller<K> {
+    pub fn new(ctx: &Arc<Context>) -> Self {
+        Self { ctx: ctx.clone(), triggers: Vec::new(), caches: Vec::new() }
+            .watch(|own: &K, _| Some(ObjectRef::from_obj(own)))
+    }
+
+    /// `affected` names the `K`s to reconcile when an `O` changes or goes; it may search their cache.
+    pub fn watch<O: Kind, I>(mut self, affected: impl Fn(&O, &Cache<K>) -> I + Send + 'static) -> Self
+    where
+        I: IntoIterator<Item = ObjectRef<K>, IntoIter: Send + 'static>,
+    {
+        let (own, other) = (self.ctx.cache::<K>(), self.ctx.cache::<O>());
+        self.triggers
+            .push(other.changes().flat_map(move |changed| stream::iter(affected(&changed, &own))).boxed());
+        self.caches.push(async move { other.ready().await }.boxed());
+        self
+    }
+
+    /// Likewise, for changes inside workload clusters.
+    pub fn watch_workloads(
+        mut self,
+        affected: impl Fn(&ClusterKey, &Change, &Cache<K>) -> Vec<ObjectRef<K>> + Send + 'static,
+    ) -> Self {
+        let own = self.ctx.cache::<K>();
+        let changes = self.ctx.workloads.changes();
+        self.triggers
+            .push(changes.flat_map(move |(key, change)| stream::iter(affected(&key, &change, &own))).boxed());
+        self
+    }
+
+    /// Runs until shutdown.
+    pub async fn run<F>(self, reconcile: impl Fn(Arc<K>, Arc<Context>) -> F)
+    where
+        F: Future<Output = Result<Action>> + Send + 'static,
+    {
+        let Self { ctx, triggers, caches } = self;
+        if ctx.shutdown.run_until_cancelled(futures::future::join_all(caches)).await.is_none() {
+            return;
+        }
+        let store = ctx.cache::<K>().store();
+        // Another role may have filled the cache before this one subscribed to it.
+        let existing = stream::iter(store.state());
+        let failures = Arc::new(Mutex::new(HashMap::new()));
+        controller::Controller::for_shared_stream(existing, store)
+            .reconcile_on(stream::select_all(triggers))
+            .with_config(controller::Config::default().debounce(DEBOUNCE))
+            .graceful_shutdown_on(ctx.shutdown.clone().cancelled_owned())
+            .run(
+                |object, ctx| {
+                    let work = ctx.manages(&*object).then(|| reconcile(object.clone(), ctx.clone()));
+                    attempt(object, work, ctx, failures.clone())
+                },
+                |_, never, _| match *never {},
+                ctx,
+            )
+            .for_each(|_| std::future::ready(()))
+            .await;
+    }
+}
+
+/// One reconcile, with its error turned into a retry that backs off for this object alone.
+async fn attempt<K: Kind>(
+    object: Arc<K>,
+    work: Option<impl Future<Output = Result<Action>>>,
+    ctx: Arc<Context>,
+    failures: Arc<Mutex<HashMap<ObjectRef<K>, u32>>>,
+) -> Result<Action, std::convert::Infallible> {
+    let Some(work) = work else { return Ok(Action::await_change()) };
+    let (kind, key, started) = (K::kind(&()), ObjectRef::from_obj(&*object), Instant::now());
+    let span =
+        tracing::info_span!("reconcile", %kind, namespace = objects::namespace(&*object), name = key.name);
+    let outcome = work.instrument(span.clone()).await;
+    let raced = |error: &Error| error.is_conflict() || error.is_not_found();
+    let result =
+        outcome.as_ref().map_or_else(|error| if raced(error) { "conflict" } else { "error" }, |_| "success");
+    ctx.metrics.reconciled(&kind, result, started.elapsed());
+
+    let mut failures = failures.lock();
+    let earlier = failures.remove(&key).unwrap_or(0);
+    Ok(outcome.unwrap_or_else(|error| {
+        if raced(&error) {
+            tracing::debug!(parent: &span, %error, "looking again");
+        } else {
+            tracing::warn!(parent: &span, %error, "will retry");
+        }
+        if ctx.cache::<K>().store().get(&key).is_some() {
+            failures.insert(key, earlier.saturating_add(1));
+        }
+        Action::requeue(FIRST_RETRY.saturating_mul(2u32.saturating_pow(earlier)).min(LONGEST_RETRY))
+    }))
+}
+
+impl<K: Kind> Cache<K> {
+    /// The keys of the objects in this namespace that are `wanted`.
+    pub fn keys(&self, namespace: &str, wanted: impl Fn(&K) -> bool) -> Vec<ObjectRef<K>> {
+        self.filter(namespace, wanted).iter().map(|object| ObjectRef::from_obj(&**object)).collect()
+    }
+
+    /// The keys of the objects that are labelled as this cluster's and `wanted`.
+    pub fn keys_in(&self, cluster: &ClusterKey, wanted: impl Fn(&K) -> bool) -> Vec<ObjectRef<K>> {
+        let namespace = cluster.namespace.as_deref().unwrap_or_default();
+        self.keys(namespace, |object| objects::cluster_name(object) == Some(&cluster.name) && wanted(object))
+    }
+
+    /// The keys of the objects in the same cluster as `member`, which may be the Cluster itself.
+    pub fn keys_beside<O: Kind>(&self, member: &O) -> Vec<ObjectRef<K>> {
+        let name = if O::kind(&()) == "Cluster" {
+            Some(objects::name(member))
+        } else {
+            objects::cluster_name(member)
+        };
+        name.map(|name| self.keys_in(&objects::beside(member, name), |_| true)).unwrap_or_default()
+    }
+}

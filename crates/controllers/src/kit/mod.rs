@@ -1,0 +1,20 @@
+//! What every role is built from: shared caches, reads and writes, conditions, and the reconcile loop.
+
+mod cache;
+mod context;
+mod controller;
+mod error;
+mod metrics;
+pub mod objects;
+mod read;
+pub mod report;
+mod workloads;
+mod write;
+
+pub use cache::{Cache, Kind};
+pub use context::{Context, Settings};
+pub use controller::Controller;
+pub use error::{Error, Result};
+pub use metrics::Metrics;
+pub use read::Reader;
+pub use workloads::ClusterKey;

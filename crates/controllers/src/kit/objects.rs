@@ -1,0 +1,150 @@
+//! Reading and editing metadata.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
+    FieldsV1, ManagedFieldsEntry, ObjectMeta, OwnerReference,
+};
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use kube::runtime::reflector::ObjectRef;
+use refit_api::cluster::Cluster;
+use refit_api::common::Reference;
+use refit_api::keys::{annotation, label};
+use serde_json::json;
+
+use super::Kind;
+
+pub fn name(object: &impl Kind) -> &str {
+    object.meta().name.as_deref().unwrap_or_default()
+}
+
+pub fn namespace(object: &impl Kind) -> &str {
+    object.meta().namespace.as_deref().unwrap_or_default()
+}
+
+/// `Kind/name`, as blockers name objects.
+pub fn title<K: Kind>(object: &K) -> String {
+    format!("{}/{}", K::kind(&()), name(object))
+}
+
+pub fn cluster_name(object: &impl Kind) -> Option<&str> {
+    object.labels().get(label::CLUSTER_NAME).map(String::as_str)
+}
+
+pub fn created(object: &impl Kind) -> Timestamp {
+    object.creation_timestamp().map(|time| time.0).unwrap_or_default()
+}
+
+pub fn is_deleting(object: &impl Kind) -> bool {
+    object.meta().deletion_timestamp.is_some()
+}
+
+pub fn is_annotated(object: &impl Kind, key: &str) -> bool {
+    object.annotations().contains_key(key)
+}
+
+pub fn is_paused(cluster: Option<&Cluster>, object: &impl Kind) -> bool {
+    cluster.is_some_and(|cluster| cluster.spec.paused == Some(true))
+        || is_annotated(object, annotation::PAUSED)
+}
+
+/// The key of the `K` called `name` in the namespace of `neighbour`.
+pub fn beside<K: Kind>(neighbour: &impl Kind, name: &str) -> ObjectRef<K> {
+    ObjectRef::new(name).within(namespace(neighbour))
+}
+
+/// The key of what `reference` names, if that is a `K`.
+pub fn referenced<K: Kind>(from: &impl Kind, reference: Option<&Reference>) -> Option<ObjectRef<K>> {
+    reference.filter(|reference| reference.is::<K>()).map(|reference| beside(from, &reference.name))
+}
+
+fn refers_to<K: Kind>(owner: &OwnerReference) -> bool {
+    owner.kind == K::kind(&()) && owner.api_version.split('/').next() == Some(&K::group(&()))
+}
+
+/// The name of the object's owner of kind `K`.
+pub fn owner_name<K: Kind>(object: &impl Kind) -> Option<&str> {
+    object.owner_references().iter().find(|owner| refers_to::<K>(owner)).map(|owner| owner.name.as_str())
+}
+
+pub fn owner_key<K: Kind>(object: &impl Kind) -> Option<ObjectRef<K>> {
+    owner_name::<K>(object).map(|name| beside(object, name))
+}
+
+/// By name, since `clusterctl move` and restores from backup change UIDs.
+pub fn is_owned_by<K: Kind>(object: &impl Kind, owner: &K) -> bool {
+    owner_name::<K>(object) == Some(name(owner))
+}
+
+pub fn controller_of(object: &impl Kind) -> Option<&OwnerReference> {
+    object.owner_references().iter().find(|owner| owner.controller == Some(true))
+}
+
+/// A reference that makes `owner` an owner, and with `controls` the controller.
+pub fn owner_reference<K: Kind>(owner: &K, controls: bool) -> OwnerReference {
+    OwnerReference {
+        api_version: K::api_version(&()).into(),
+        kind: K::kind(&()).into(),
+        name: name(owner).into(),
+        uid: owner.uid().unwrap_or_default(),
+        controller: controls.then_some(true),
+        block_owner_deletion: controls.then_some(true),
+    }
+}
+
+/// Adds the owner, in place of a namesake with another UID.
+pub fn add_owner<K: Kind>(object: &mut impl Kind, owner: &K, controls: bool) {
+    let wanted = owner_reference(owner, controls);
+    if !object.owner_references().iter().any(|known| known.uid == wanted.uid) {
+        object.owner_references_mut().retain(|known| !(refers_to::<K>(known) && known.name == wanted.name));
+        object.owner_references_mut().push(wanted);
+    }
+}
+
+/// Does nothing to an object that is being deleted, where the API server would refuse it.
+pub fn add_finalizer(object: &mut impl Kind, finalizer: &str) {
+    if !is_deleting(object) && !object.finalizers().iter().any(|known| known == finalizer) {
+        object.finalizers_mut().push(finalizer.into());
+    }
+}
+
+pub fn remove_finalizer(object: &mut impl Kind, finalizer: &str) {
+    if let Some(finalizers) = &mut object.meta_mut().finalizers {
+        finalizers.retain(|known| known != finalizer);
+    }
+}
+
+/// Cuts `managedFields` down to the labels and annotations that Cluster API's field managers applied,
+/// which is all that [`applied_keys`] needs and a small part of the whole.
+pub(super) fn keep_applied_keys_only(meta: &mut ObjectMeta) {
+    let trim = |entry: ManagedFieldsEntry| {
+        let manager = entry.manager.filter(|name| name.starts_with("capi-"))?;
+        let operation = entry.operation.filter(|operation| operation == "Apply")?;
+        let FieldsV1(fields) = entry.fields_v1?;
+        let owned = &fields["f:metadata"];
+        let kept =
+            json!({"f:metadata": {"f:labels": owned["f:labels"], "f:annotations": owned["f:annotations"]}});
+        Some(ManagedFieldsEntry {
+            manager: Some(manager),
+            operation: Some(operation),
+            fields_v1: Some(FieldsV1(kept)),
+            ..Default::default()
+        })
+    };
+    let kept: Vec<_> = meta.managed_fields.take().into_iter().flatten().filter_map(trim).collect();
+    meta.managed_fields = (!kept.is_empty()).then_some(kept);
+}
+
+/// The keys under `labels` or `annotations` that `manager` last applied.
+pub fn applied_keys<'a>(object: &'a impl Kind, manager: &str, map: &str) -> BTreeSet<&'a str> {
+    object
+        .managed_fields()
+        .iter()
+        .filter(|entry| {
+            entry.manager.as_deref() == Some(manager) && entry.operation.as_deref() == Some("Apply")
+        })
+        .filter_map(|entry| entry.fields_v1.as_ref()?.0["f:metadata"][format!("f:{map}")].as_object())
+        .flat_map(|keys| keys.keys().filter_map(|key| key.strip_prefix("f:")))
+        .collect()
+}

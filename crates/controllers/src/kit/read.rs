@@ -1,0 +1,99 @@
+//! Reads that are the same code from the cache and from the API server.
+
+use std::sync::Arc;
+
+use kube::Api;
+use kube::api::{ApiResource, DynamicObject, ListParams};
+use refit_api::cluster::Cluster;
+use refit_api::common::Reference;
+use refit_api::keys::label;
+use refit_planner::{Blocker, Code};
+
+use super::error::call;
+use super::{Context, Kind, Result, objects};
+
+/// Observe with [`Context::cached`]; before creating or destroying anything, observe again with
+/// [`Context::live`] and plan again.
+#[derive(Clone, Copy)]
+pub struct Reader<'a> {
+    ctx: &'a Context,
+    live: bool,
+}
+
+impl Context {
+    pub fn cached(&self) -> Reader<'_> {
+        Reader { ctx: self, live: false }
+    }
+
+    pub fn live(&self) -> Reader<'_> {
+        Reader { ctx: self, live: true }
+    }
+
+    /// The object as stored, with the fields that refit's types do not know.
+    pub async fn raw<K: Kind>(&self, namespace: &str, name: &str) -> Result<DynamicObject> {
+        let api = Api::namespaced_with(self.client.clone(), namespace, &ApiResource::erase::<K>(&()));
+        call(format!("read {}/{name}", K::kind(&())), api.get(name)).await
+    }
+}
+
+impl Reader<'_> {
+    pub async fn get<K: Kind>(self, namespace: &str, name: &str) -> Result<Option<Arc<K>>> {
+        if self.live {
+            let action = format!("read {}/{name}", K::kind(&()));
+            return Ok(call(action, self.ctx.api(namespace).get_opt(name)).await?.map(Arc::new));
+        }
+        let cache = self.ctx.cache::<K>();
+        cache.ready().await;
+        Ok(cache.get(namespace, name))
+    }
+
+    /// Every `K` in the namespace, by name.
+    pub async fn all<K: Kind>(self, namespace: &str) -> Result<Vec<Arc<K>>> {
+        self.list(namespace, None).await
+    }
+
+    /// Every `K` labelled as the cluster's, by name.
+    pub async fn of_cluster<K: Kind>(self, cluster: &Cluster) -> Result<Vec<Arc<K>>> {
+        self.list(objects::namespace(cluster), Some(objects::name(cluster))).await
+    }
+
+    /// The object's owner of kind `K`, if it has one that exists.
+    pub async fn owner<K: Kind>(self, object: &impl Kind) -> Result<Option<Arc<K>>> {
+        let Some(name) = objects::owner_name::<K>(object) else { return Ok(None) };
+        self.get(objects::namespace(object), name).await
+    }
+
+    /// What a reference in the spec of `from` names. Another kind, or a missing object, is a blocker.
+    pub async fn follow<K: Kind>(
+        self,
+        from: &impl Kind,
+        reference: &Reference,
+    ) -> Result<Result<Arc<K>, Blocker>> {
+        let blocker = |code, message, remedy| Blocker::new(code, objects::title(from), message, remedy);
+        if !reference.is::<K>() {
+            let message = format!("it refers to a {}, which refit does not serve", reference.group_kind());
+            let remedy = format!("refer to a {}.{}", K::kind(&()), K::group(&()));
+            return Ok(Err(blocker(Code::UnsupportedKind, message, remedy)));
+        }
+        Ok(self.get(objects::namespace(from), &reference.name).await?.ok_or_else(|| {
+            let message = format!("it refers to {reference}, which does not exist");
+            blocker(Code::ReferenceMissing, message, "create that object, or correct the reference".into())
+        }))
+    }
+
+    async fn list<K: Kind>(self, namespace: &str, cluster: Option<&str>) -> Result<Vec<Arc<K>>> {
+        let mut found = if self.live {
+            let label_selector = cluster.map(|name| format!("{}={name}", label::CLUSTER_NAME));
+            let params = ListParams { label_selector, ..Default::default() };
+            let list =
+                call(format!("list {}", K::plural(&())), self.ctx.api(namespace).list(&params)).await?;
+            list.into_iter().map(Arc::new).collect()
+        } else {
+            let cache = self.ctx.cache::<K>();
+            cache.ready().await;
+            cache.filter(namespace, |object| cluster.is_none() || objects::cluster_name(object) == cluster)
+        };
+        found.sort_by(|a, b| objects::name(&**a).cmp(objects::name(&**b)));
+        Ok(found)
+    }
+}
