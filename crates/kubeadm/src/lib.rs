@@ -2,5 +2,9 @@
 //! reads a clock.
 
 pub mod certificates;
+pub mod cloud_init;
+pub mod config;
+mod discovery;
 pub mod kubeconfig;
+pub mod token;
 pub mod yaml;
