@@ -14,6 +14,8 @@
 #[macro_use]
 mod schema;
 
+#[doc(hidden)]
+pub mod admission;
 pub mod bootstrap;
 pub mod cluster;
 pub mod common;
@@ -22,6 +24,8 @@ pub mod control_plane;
 pub mod host;
 pub mod keys;
 pub mod metal3;
+#[doc(hidden)]
+pub mod unsupported;
 pub mod version;
 
 pub use version::Version;
