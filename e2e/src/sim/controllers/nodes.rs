@@ -1,0 +1,65 @@
+//! The node lifecycle controller, and the collection of pods whose Node is gone.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::sim::cluster::State;
+use crate::sim::store::{Fields, NODE, POD};
+
+/// The real grace period. A kubelet that runs, and is cut off from the API, is given all of it.
+const GRACE: Duration = Duration::from_secs(50);
+/// For a host without power the wait is shortened, since nothing can come of it.
+const GRACE_WITHOUT_POWER: Duration = Duration::from_secs(2);
+
+pub fn monitor(state: &mut State) {
+    for node in state.store.list(NODE) {
+        let grace = if state.host_of(node.name()).is_some() { GRACE } else { GRACE_WITHOUT_POWER };
+        let silent = state.heartbeats.get(node.name()).is_none_or(|heard| heard.elapsed() > grace);
+        state.store.edit(NODE, &node, |node| {
+            if silent {
+                for type_ in ["MemoryPressure", "DiskPressure", "PIDPressure", "Ready"] {
+                    node.set_condition(
+                        type_,
+                        "Unknown",
+                        "NodeStatusUnknown",
+                        "Kubelet stopped posting node status.",
+                    );
+                }
+            }
+            taint(node);
+        });
+    }
+    for pod in state.store.list(POD) {
+        match pod.node().map(|name| state.store.get(NODE, "", name)) {
+            Some(None) => state.store.remove(POD, &pod),
+            Some(Some(node)) if pod.is_ready() && node.condition("Ready")["status"] == "Unknown" => {
+                state.store.edit(POD, &pod, |pod| pod.set_condition("Ready", "False", "", ""));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Keeps the taints that follow from a Node's state, and leaves the others alone.
+fn taint(node: &mut Value) {
+    let ready = node.condition("Ready")["status"].text();
+    let rules = [
+        ("node.kubernetes.io/not-ready", "NoSchedule", ready == "False"),
+        ("node.kubernetes.io/not-ready", "NoExecute", ready == "False"),
+        ("node.kubernetes.io/unreachable", "NoSchedule", ready == "Unknown"),
+        ("node.kubernetes.io/unreachable", "NoExecute", ready == "Unknown"),
+        ("node.kubernetes.io/unschedulable", "NoSchedule", node["spec"]["unschedulable"] == true),
+    ];
+    let mut taints = node["spec"]["taints"].items().to_vec();
+    for (key, effect, wanted) in rules {
+        match taints.iter().position(|taint| taint["key"] == key && taint["effect"] == effect) {
+            Some(index) if !wanted => drop(taints.remove(index)),
+            None if wanted => taints.push(json!({"key": key, "effect": effect})),
+            _ => {}
+        }
+    }
+    if taints != node["spec"]["taints"].items() {
+        node["spec"]["taints"] = taints.into();
+    }
+}
