@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use refit_api::conditions::Condition;
+use refit_api::conditions::{self, Condition, Conditions};
 
 /// Why something waits. The names are stable: they are the reasons of the `Waiting` condition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::EnumIter)]
@@ -44,6 +44,7 @@ pub enum Code {
     ComponentUnhealthy,
     EtcdUnreachable,
     EtcdMemberUnhealthy,
+    EtcdMemberUnknown,
     EtcdLearnerPending,
     EtcdQuorumAtRisk,
     LastControlPlaneMachine,
@@ -65,6 +66,7 @@ impl Code {
                 | BootstrapDataPending
                 | NodeNotJoined
                 | NodeNotReady
+                | NetworkPluginMissing
                 | MachineNotAvailable
                 | MachineDeleting
                 | Draining
@@ -104,6 +106,12 @@ impl Blocker {
         // From the right, since the cause may quote a host's or a kubelet's own words.
         let (message, remedy) = rest.strip_suffix('.')?.rsplit_once(REMEDY)?;
         Some(Self::new(condition.reason.parse().ok()?, object, message, remedy))
+    }
+
+    /// What an object waits for: its `Waiting` condition, or the blocker in a provider's False `Ready`.
+    pub fn of(object: &impl Conditions) -> Option<Self> {
+        let read = |type_| Self::from_condition(object.condition(type_)?);
+        read(conditions::WAITING).or_else(|| read(conditions::READY))
     }
 
     /// The one to show: the first that may need an operator, else the first.

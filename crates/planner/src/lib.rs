@@ -5,13 +5,23 @@
 //! tests all get the same answer for the same state.
 
 mod blocker;
+pub mod control_plane;
+pub mod deletion;
+pub mod deployment;
+pub mod drain;
+pub mod host;
 pub mod kubeadm_config;
+pub mod machine_set;
 pub mod membership;
 pub mod model;
+pub mod node;
+pub mod preflight;
+mod replica;
 pub mod skew;
 pub mod words;
 
 pub use blocker::{Blocker, Code};
+pub use replica::Replica;
 
 /// What is known of something that should be working. Unknown is not healthy.
 #[derive(Clone, Debug, PartialEq, Eq)]

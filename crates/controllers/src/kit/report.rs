@@ -109,13 +109,6 @@ pub trait Report: Kind + Conditions {
     fn set_paused(&mut self, paused: bool, now: Timestamp) {
         self.set(conditions::PAUSED, Verdict::is("Paused", paused), now);
     }
-
-    /// What the object waits for: its `Waiting` condition, or the blocker in a False `Ready`.
-    fn blocker(&self) -> Option<Blocker> {
-        [conditions::WAITING, conditions::READY]
-            .iter()
-            .find_map(|type_| Blocker::from_condition(self.condition(type_)?))
-    }
 }
 
 impl<K: Kind + Conditions> Report for K {}

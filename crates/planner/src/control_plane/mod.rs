@@ -1,0 +1,180 @@
+//! Growing, shrinking and rolling a control plane, one machine at a time.
+//!
+//! Each look at the cluster yields at most one step. In order of precedence: see a deleted machine
+//! out, clear members that belong to no machine, drop an outdated machine that serves nothing, and
+//! then add or remove a machine if all the others are healthy.
+
+mod choice;
+mod departure;
+mod fitness;
+mod seats;
+mod state;
+
+use self::seats::Seats;
+pub use self::state::{Departure, Etcd, Joined, Machine, Progress, State, outdated};
+use crate::membership::MemberId;
+use crate::{Blocker, Code, skew};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// With `first`, the machine runs `kubeadm init`.
+    Create {
+        first: bool,
+        failure_domain: Option<String>,
+    },
+    Delete {
+        machine: String,
+        why: String,
+    },
+    /// `from` is the leader's Node.
+    MoveLeader {
+        from: String,
+        to: MemberId,
+    },
+    /// `via` is the Node of a healthy member that stays.
+    RemoveMember {
+        id: MemberId,
+        via: String,
+    },
+    /// Add a placeholder learner, so that a deleted machine cannot join while it is being powered off.
+    Fence {
+        via: String,
+    },
+    /// Remove the hook, which lets the host be wiped.
+    Release {
+        machine: String,
+    },
+    Wait(Blocker),
+    Settled,
+}
+
+pub fn plan(state: &State) -> Step {
+    View { state, seats: state.seats() }.plan().unwrap_or_else(Step::Wait)
+}
+
+/// The state, with etcd's members matched to machines.
+struct View<'a> {
+    state: &'a State,
+    seats: Seats<'a>,
+}
+
+impl<'a> View<'a> {
+    fn plan(&self) -> Result<Step, Blocker> {
+        let state = self.state;
+        if !state.initialized {
+            return self.initialize();
+        }
+        if state.machines.is_empty() {
+            let message = "it was initialized, and no machine is left";
+            let remedy = "restore the Machines or etcd from a backup, or delete the cluster";
+            return Err(Blocker::new(Code::LastControlPlaneMachine, state.title(), message, remedy));
+        }
+        if let Etcd::Unreachable(blocker) = &state.etcd {
+            return Err(blocker.clone());
+        }
+        if let Some(step) = self.see_out()? {
+            return Ok(step);
+        }
+        if let Some(step) = self.clear_strays()? {
+            return Ok(step);
+        }
+        if let Some(machine) =
+            self.staying().find(|machine| machine.outdated.is_some() && self.is_lost(machine))
+        {
+            return self.delete(machine);
+        }
+        self.resize()
+    }
+
+    fn staying(&self) -> impl Iterator<Item = &'a Machine> + Clone + use<'a> {
+        self.state.machines.iter().filter(|machine| machine.departure.is_none())
+    }
+
+    fn initialize(&self) -> Result<Step, Blocker> {
+        let Some(first) = self.state.machines.first() else { return self.create() };
+        let name = first.replica.name.clone();
+        match (first.departure, &first.outdated, &first.progress) {
+            (Some(Departure::AtHook), ..) => Ok(Step::Release { machine: name }),
+            (None, Some(why), Progress::Hostless) => Ok(Step::Delete { machine: name, why: why.clone() }),
+            // It may be a working cluster that refit merely cannot reach, so wiping it is the operator's call.
+            (None, Some(why), _) => Err(Blocker {
+                remedy: format!(
+                    "it is also outdated ({why}): if it will never come up, delete {}",
+                    first.replica.title()
+                ),
+                ..first.replica.wait()
+            }),
+            _ => Err(first.replica.wait()),
+        }
+    }
+
+    fn resize(&self) -> Result<Step, Blocker> {
+        let state = self.state;
+        // Only the last machine that serves gets this far while being deleted, and it counts as outdated.
+        let rolling =
+            state.machines.iter().any(|machine| machine.outdated.is_some() || machine.departure.is_some());
+        let (count, limit) =
+            (state.machines.len(), state.replicas + if rolling { state.max_surge } else { 0 });
+        if rolling && limit < 2 {
+            let message = "with one replica and maxSurge 0, its only machine would have to go first";
+            return Err(Blocker::new(Code::InvalidSpec, state.title(), message, "set maxSurge to 1"));
+        }
+        if count < limit {
+            self.all_fit(None)?;
+            return self.create();
+        }
+        if count > limit
+            && let Some(hostless) = self.staying().find(|machine| machine.progress == Progress::Hostless)
+        {
+            return self.delete(hostless);
+        }
+        if (count > limit || self.staying().any(|machine| machine.outdated.is_some()))
+            && let Some(victim) = self.victim()
+        {
+            self.all_fit(Some(victim))?;
+            if victim.replica.available {
+                self.all_available()?;
+            }
+            return self.delete(victim);
+        }
+        self.all_fit(None)?;
+        self.all_available()?;
+        Ok(Step::Settled)
+    }
+
+    fn create(&self) -> Result<Step, Blocker> {
+        self.could_add(None)?;
+        Ok(Step::Create { first: !self.state.initialized, failure_domain: self.emptiest_domain() })
+    }
+
+    fn delete(&self, victim: &Machine) -> Result<Step, Blocker> {
+        // Nothing is given up for a replacement that cannot come.
+        let current = self.staying().filter(|machine| machine.outdated.is_none()).count();
+        if self.state.machines.len() <= self.state.replicas + self.state.max_surge
+            && current < self.state.replicas
+        {
+            self.could_add(Some(victim))?;
+        }
+        self.can_spare(victim)?;
+        let why = victim.outdated.clone().unwrap_or_else(|| "there are more machines than replicas".into());
+        Ok(Step::Delete { machine: victim.replica.name.clone(), why })
+    }
+
+    /// Whether a machine of the spec's version could be created and join, once `without` has gone.
+    fn could_add(&self, without: Option<&Machine>) -> Result<(), Blocker> {
+        let state = self.state;
+        if let Some(hold) = &state.hold {
+            return Err(hold.clone());
+        }
+        let others =
+            state.machines.iter().filter(|machine| Some(*machine) != without && machine.joined().is_some());
+        let running: Vec<_> = others.filter_map(|machine| machine.version.clone()).collect();
+        let moving = running.iter().all(|version| version.series() < state.version.series());
+        let behind = state.oldest_worker.as_ref().filter(|_| moving);
+        skew::control_plane_target(&state.version, &running)
+            .and_then(|()| {
+                behind.map_or(Ok(()), |kubelet| skew::kubelet_left_behind(&state.version, kubelet))
+            })
+            .map_err(|violation| violation.blocks(&state.title()))
+    }
+}

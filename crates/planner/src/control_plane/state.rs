@@ -1,0 +1,173 @@
+//! What the control-plane planner is told.
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
+use refit_api::bootstrap::KubeadmConfig;
+use refit_api::control_plane::KubeadmControlPlane;
+use refit_api::keys::annotation;
+use refit_api::metal3::Metal3Machine;
+use refit_api::{Version, cluster};
+
+use super::seats::Seats;
+use crate::membership::{Member, Membership};
+use crate::{Blocker, Health, Replica, kubeadm_config};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct State {
+    pub name: String,
+    pub replicas: usize,
+    pub max_surge: usize,
+    pub version: Version,
+    pub failure_domains: Vec<String>,
+    /// Whether there has ever been a cluster.
+    pub initialized: bool,
+    pub machines: Vec<Machine>,
+    pub etcd: Etcd,
+    pub oldest_worker: Option<Version>,
+    /// Why no machine could be created now, such as a missing template.
+    pub hold: Option<Blocker>,
+    pub now: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Etcd {
+    Stacked(Membership),
+    External,
+    /// The cluster or its etcd did not answer, so nothing is known.
+    Unreachable(Blocker),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Machine {
+    pub replica: Replica,
+    pub version: Option<Version>,
+    /// Why it must be replaced.
+    pub outdated: Option<String>,
+    pub failure_domain: Option<String>,
+    /// Addresses that its etcd member may have in its peer URL.
+    pub addresses: Vec<String>,
+    pub progress: Progress,
+    /// `None` unless it is being deleted.
+    pub departure: Option<Departure>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Progress {
+    Hostless,
+    /// It has a host and no Node. It may have an etcd member, even a voter.
+    Joining,
+    Joined(Joined),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Joined {
+    pub node: String,
+    /// The Node is gone, or its kubelet has fallen silent.
+    pub silent: bool,
+    /// Its static pods, and what kubeadm puts on its Node.
+    pub components: Health,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Departure {
+    /// The drain, or somebody else's hook, is not done.
+    Draining,
+    /// Only the control plane's own hook holds it.
+    AtHook,
+    /// Nothing holds it any more. Its host may still be running.
+    Released,
+}
+
+impl State {
+    pub fn title(&self) -> String {
+        format!("KubeadmControlPlane/{}", self.name)
+    }
+
+    /// Each machine's etcd member, in the order of `machines`.
+    pub fn members(&self) -> Vec<Option<&Member>> {
+        let seats = self.seats();
+        self.machines.iter().map(|machine| seats.of(machine)).collect()
+    }
+
+    /// Whether every machine has joined at the spec's version, so that add-ons may follow.
+    pub fn runs_its_version(&self) -> bool {
+        let there =
+            |machine: &Machine| machine.joined().is_some() && machine.version.as_ref() == Some(&self.version);
+        !self.machines.is_empty()
+            && self.machines.iter().all(|machine| there(machine) && machine.outdated.is_none())
+    }
+
+    pub(super) fn seats(&self) -> Seats<'_> {
+        match &self.etcd {
+            Etcd::Stacked(membership) => Seats::assign(&self.machines, membership),
+            Etcd::External | Etcd::Unreachable(_) => Seats::default(),
+        }
+    }
+}
+
+impl Machine {
+    pub fn joined(&self) -> Option<&Joined> {
+        match &self.progress {
+            Progress::Joined(joined) => Some(joined),
+            Progress::Hostless | Progress::Joining => None,
+        }
+    }
+}
+
+impl Departure {
+    pub fn of(machine: &cluster::Machine) -> Option<Self> {
+        use refit_api::conditions::{Conditions, DELETING};
+
+        machine.metadata.deletion_timestamp.as_ref()?;
+        let hooks =
+            machine.annotations().keys().filter(|key| key.starts_with(annotation::PRE_TERMINATE_HOOK_PREFIX));
+        let drained =
+            machine.condition(DELETING).is_some_and(|c| c.reason == crate::deletion::AT_PRE_TERMINATE_HOOK);
+        Some(if !machine.annotations().contains_key(annotation::ETCD_HOOK) {
+            Self::Released
+        } else if drained && hooks.count() == 1 {
+            Self::AtHook
+        } else {
+            Self::Draining
+        })
+    }
+}
+
+/// Why a machine must be replaced, if it must. What cannot be read counts as a match: doubt wipes no host.
+pub fn outdated(
+    control_plane: &KubeadmControlPlane,
+    version: &Version,
+    (machine, infrastructure, config): (&cluster::Machine, Option<&Metal3Machine>, Option<&KubeadmConfig>),
+    now: Timestamp,
+) -> Option<String> {
+    let spec = &control_plane.spec;
+    let by_version = || {
+        let own = machine.spec.parsed_version().filter(|own| own != version)?;
+        Some(format!("its version is {own}, not {version}"))
+    };
+    let by_template = || {
+        let (wanted, annotations) =
+            (&spec.machine_template.spec.infrastructure_ref, infrastructure?.annotations());
+        let (name, kind) = (
+            annotations.get(annotation::CLONED_FROM_NAME)?,
+            annotations.get(annotation::CLONED_FROM_GROUP_KIND)?,
+        );
+        (*name != wanted.name || *kind != wanted.group_kind())
+            .then(|| format!("it was made from {name}, not {wanted}"))
+    };
+    let by_config = || {
+        let field = kubeadm_config::difference(&spec.kubeadm_config_spec, version, &config?.spec)?;
+        Some(format!("kubeadmConfigSpec differs at {field}"))
+    };
+    let by_time = || {
+        let after = spec.rollout.after.as_ref()?.0;
+        (machine.creation_timestamp()?.0 < after && after <= now).then(|| "it predates rollout.after".into())
+    };
+    let by_certificates = || {
+        let margin =
+            SignedDuration::from_hours(24 * i64::from(spec.rollout.before.certificates_expiry_days?));
+        let expiry = machine.status.as_ref()?.certificates_expiry_date.as_ref()?.0;
+        (expiry.duration_since(now) < margin).then(|| format!("its certificates expire at {expiry}"))
+    };
+    by_version().or_else(by_template).or_else(by_config).or_else(by_time).or_else(by_certificates)
+}

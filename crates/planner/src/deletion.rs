@@ -1,0 +1,170 @@
+//! The stages between deleting a Machine and its being gone.
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
+use refit_api::cluster::Machine;
+use refit_api::keys::annotation;
+
+use crate::{Blocker, Code, words};
+
+const DEFAULT_NODE_DELETION_TIMEOUT: i32 = 10;
+/// The reason of the `Deleting` condition by which a control plane knows that the drain is over.
+pub const AT_PRE_TERMINATE_HOOK: &str = "WaitingForPreTerminateHook";
+
+/// What the Machine alone does not tell. The caller plans again as it gets each stage done.
+#[derive(Clone, Copy, Debug)]
+pub struct State<'a> {
+    pub machine: &'a Machine,
+    /// False when there is no Node, or when the whole cluster is going and its Nodes do not matter.
+    pub has_node: bool,
+    pub drained: bool,
+    pub volumes_detached: bool,
+    pub infrastructure: Part,
+    pub config: Part,
+    pub now: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    Present,
+    Deleting,
+    Gone,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    AwaitPreDrainHooks(Blocker),
+    /// Until done, or until the time that the operator allowed runs out.
+    Drain {
+        until: Option<Timestamp>,
+    },
+    AwaitVolumes {
+        until: Option<Timestamp>,
+    },
+    AwaitPreTerminateHooks(Blocker),
+    DeleteInfrastructure,
+    DeleteConfig,
+    /// With `best_effort`, its time has run out: try once, and go on either way.
+    DeleteNode {
+        best_effort: bool,
+    },
+    Finish,
+}
+
+pub fn plan(state: &State<'_>) -> Step {
+    let State { machine, now, .. } = *state;
+    let limits = &machine.spec.deletion;
+    let started = machine.status.as_ref().map(|status| status.deletion.clone()).unwrap_or_default();
+    let excluded = |key| machine.annotations().contains_key(key);
+    let open = |until: Option<Timestamp>| until.is_none_or(|until| now < until);
+
+    // Once the hooks have their turn the etcd member may be gone, and with it the kubelet's API server.
+    let serving =
+        state.infrastructure == Part::Present && started.wait_for_pre_terminate_hook_start_time.is_none();
+    if state.has_node && serving {
+        if let Some(blocker) = hooks(machine, annotation::PRE_DRAIN_HOOK_PREFIX) {
+            return Step::AwaitPreDrainHooks(blocker);
+        }
+        let start = started.node_drain_start_time.map_or(now, |time| time.0);
+        let until = deadline(start, limits.node_drain_timeout_seconds);
+        if !state.drained && !excluded(annotation::EXCLUDE_DRAIN) && open(until) {
+            return Step::Drain { until };
+        }
+        let start = started.wait_for_node_volume_detach_start_time.map_or(now, |time| time.0);
+        let until = deadline(start, limits.node_volume_detach_timeout_seconds);
+        if !state.volumes_detached && !excluded(annotation::EXCLUDE_VOLUME_WAIT) && open(until) {
+            return Step::AwaitVolumes { until };
+        }
+    }
+    if let Some(blocker) = hooks(machine, annotation::PRE_TERMINATE_HOOK_PREFIX) {
+        return Step::AwaitPreTerminateHooks(blocker);
+    }
+    if state.infrastructure != Part::Gone {
+        return Step::DeleteInfrastructure;
+    }
+    if state.config != Part::Gone {
+        return Step::DeleteConfig;
+    }
+    if state.has_node {
+        let deleted = machine.metadata.deletion_timestamp.as_ref().map_or(now, |time| time.0);
+        let limit = limits.node_deletion_timeout_seconds.or(Some(DEFAULT_NODE_DELETION_TIMEOUT));
+        return Step::DeleteNode { best_effort: !open(deadline(deleted, limit)) };
+    }
+    Step::Finish
+}
+
+fn deadline(start: Timestamp, seconds: Option<i32>) -> Option<Timestamp> {
+    start.checked_add(SignedDuration::from_secs(seconds.filter(|seconds| *seconds > 0)?.into())).ok()
+}
+
+fn hooks(machine: &Machine, prefix: &str) -> Option<Blocker> {
+    let set: Vec<_> = machine.annotations().keys().filter(|key| key.starts_with(prefix)).collect();
+    let foreign: Vec<_> = set.iter().filter(|key| **key != annotation::ETCD_HOOK).collect();
+    let object = format!("Machine/{}", machine.name_any());
+    if !foreign.is_empty() {
+        let message = format!("its deletion waits for the hook {}", words::list(foreign));
+        let remedy = "the hook's owner removes that annotation when it is done; hooks never time out";
+        return Some(Blocker::new(Code::DeletionHook, object, message, remedy));
+    }
+    let remedy = "if this lasts, see what the KubeadmControlPlane waits for";
+    let message = "its host is held until the control plane can do without it";
+    (!set.is_empty()).then(|| Blocker::new(Code::MachineDeleting, object, message, remedy))
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+    use super::*;
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    fn fresh(machine: &Machine) -> State<'_> {
+        let (infrastructure, config) = (Part::Present, Part::Present);
+        State {
+            machine,
+            has_node: true,
+            drained: false,
+            volumes_detached: false,
+            infrastructure,
+            config,
+            now: at(100),
+        }
+    }
+
+    #[test]
+    fn the_host_goes_after_the_drain_and_the_node_after_the_host() {
+        let machine = Machine::default();
+        let mut state = fresh(&machine);
+        assert_eq!(plan(&state), Step::Drain { until: None });
+        state.drained = true;
+        assert_eq!(plan(&state), Step::AwaitVolumes { until: None });
+        state.volumes_detached = true;
+        assert_eq!(plan(&state), Step::DeleteInfrastructure);
+        (state.infrastructure, state.config) = (Part::Gone, Part::Gone);
+        assert_eq!(plan(&state), Step::DeleteNode { best_effort: false });
+    }
+
+    #[test]
+    fn a_drain_is_given_up_only_when_the_operators_time_runs_out() {
+        let mut machine = Machine::default();
+        machine.status.get_or_insert_default().deletion.node_drain_start_time = Some(Time(at(10)));
+        let mut with_timeout = |seconds| {
+            machine.spec.deletion.node_drain_timeout_seconds = Some(seconds);
+            plan(&fresh(&machine))
+        };
+        assert_eq!(with_timeout(0), Step::Drain { until: None });
+        assert_eq!(with_timeout(91), Step::Drain { until: Some(at(101)) });
+        assert_eq!(with_timeout(90), Step::AwaitVolumes { until: None });
+    }
+
+    #[test]
+    fn the_etcd_hook_holds_the_host_even_without_a_node() {
+        let mut machine = Machine::default();
+        machine.annotations_mut().insert(annotation::ETCD_HOOK.into(), String::new());
+        let step = plan(&State { has_node: false, ..fresh(&machine) });
+        assert!(matches!(step, Step::AwaitPreTerminateHooks(_)), "{step:?}");
+    }
+}

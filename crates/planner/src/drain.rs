@@ -1,0 +1,150 @@
+//! Which pods must leave a Node before its host goes, by upstream's rules.
+
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
+use refit_api::keys::label;
+
+use crate::{Blocker, Code, words};
+
+const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
+/// No kubelet will confirm a deletion on an unreachable Node, so pods there get this long and are then given up.
+pub const UNREACHABLE_GRACE: SignedDuration = SignedDuration::from_secs(1);
+/// Budgets refuse for moments in every drain. Naming pods only after this long saves alarm, and writes.
+pub const PATIENCE: SignedDuration = SignedDuration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// It goes down with the host.
+    Stay,
+    Evict,
+    /// It is terminating, or is to run to its end.
+    Await,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Circumstances {
+    pub node_unreachable: bool,
+    /// The pod belongs to a DaemonSet that still exists, and would only come back.
+    pub daemon: bool,
+    pub now: Timestamp,
+}
+
+pub fn daemon_set(pod: &Pod) -> Option<&str> {
+    let owner = pod.owner_references().iter().find(|owner| owner.controller == Some(true))?;
+    (owner.kind == "DaemonSet").then_some(&owner.name)
+}
+
+pub fn fate(pod: &Pod, Circumstances { node_unreachable, daemon, now }: Circumstances) -> Fate {
+    let finished =
+        matches!(pod.status.as_ref().and_then(|s| s.phase.as_deref()), Some("Succeeded" | "Failed"));
+    let wish = pod.labels().get(label::DRAIN).map(String::as_str);
+    if pod.annotations().contains_key(MIRROR_ANNOTATION) || (daemon && !finished) || wish == Some("skip") {
+        return Fate::Stay;
+    }
+    match &pod.metadata.deletion_timestamp {
+        Some(due) if node_unreachable && now.duration_since(due.0) > UNREACHABLE_GRACE => Fate::Stay,
+        Some(_) => Fate::Await,
+        None if wish == Some("wait-completed") => match finished {
+            true => Fate::Stay,
+            false => Fate::Await,
+        },
+        None => Fate::Evict,
+    }
+}
+
+/// The outcome of one round of evictions. Pods are named `namespace/name`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// Pods that are terminating or running to their end.
+    pub leaving: Vec<String>,
+    pub refused: Vec<Refusal>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub pod: String,
+    pub by_budget: bool,
+    /// The API server's words, which name the budget.
+    pub reason: String,
+}
+
+impl Progress {
+    /// What the drain waits for, or `None` when it is done.
+    pub fn blocker(&self, node: &str, started: Timestamp, now: Timestamp) -> Option<Blocker> {
+        let wait =
+            |code, message: String, remedy| Some(Blocker::new(code, format!("Node/{node}"), message, remedy));
+        let give_up = "if they never will, set deletion.nodeDrainTimeoutSeconds";
+        let age = words::age(started, now);
+        if self.leaving.is_empty() && self.refused.is_empty() {
+            None
+        } else if now.duration_since(started) < PATIENCE {
+            wait(Code::Draining, "its pods are being evicted".into(), "wait for them to leave")
+        } else if let Some(Refusal { pod, by_budget, reason }) = self.refused.first() {
+            let message =
+                format!("it has been draining for {age}, and Pod {pod} cannot be evicted: {reason}");
+            match by_budget {
+                true => wait(
+                    Code::DisruptionBudget,
+                    message,
+                    "make room for the pod elsewhere, or relax the budget",
+                ),
+                false => {
+                    wait(Code::RequestRefused, message, "mend what refuses the eviction, or delete the pod")
+                }
+            }
+        } else {
+            let message = format!(
+                "it has been draining for {age}, and these pods have yet to end: {}",
+                words::list(&self.leaving)
+            );
+            wait(Code::Draining, message, give_up)
+        }
+    }
+}
+
+pub fn volumes_blocker(node: &str, attached: &[String]) -> Option<Blocker> {
+    let message = format!("these volumes are still attached to it: {}", words::list(attached));
+    let remedy = "check their storage driver, or set deletion.nodeVolumeDetachTimeoutSeconds";
+    (!attached.is_empty())
+        .then(|| Blocker::new(Code::VolumesAttached, format!("Node/{node}"), message, remedy))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn fate_of(metadata: Value, phase: &str, node_unreachable: bool, daemon: bool) -> Fate {
+        let pod = serde_json::from_value(json!({"metadata": metadata, "status": {"phase": phase}})).unwrap();
+        fate(&pod, Circumstances { node_unreachable, daemon, now: Timestamp::from_second(60).unwrap() })
+    }
+
+    #[test]
+    fn only_mirror_daemon_and_skipped_pods_stay() {
+        assert_eq!(fate_of(json!({}), "Running", false, false), Fate::Evict);
+        assert_eq!(fate_of(json!({}), "Running", false, true), Fate::Stay);
+        assert_eq!(fate_of(json!({}), "Failed", false, true), Fate::Evict);
+        assert_eq!(
+            fate_of(json!({"annotations": {MIRROR_ANNOTATION: ""}}), "Running", false, false),
+            Fate::Stay
+        );
+        assert_eq!(fate_of(json!({"labels": {label::DRAIN: "skip"}}), "Running", false, false), Fate::Stay);
+    }
+
+    #[test]
+    fn a_pod_may_ask_to_run_to_its_end() {
+        let patient = || json!({"labels": {label::DRAIN: "wait-completed"}});
+        assert_eq!(fate_of(patient(), "Running", false, false), Fate::Await);
+        assert_eq!(fate_of(patient(), "Succeeded", false, false), Fate::Stay);
+    }
+
+    #[test]
+    fn a_terminating_pod_is_given_up_only_on_an_unreachable_node() {
+        let terminating = || json!({"deletionTimestamp": "1970-01-01T00:00:30Z"});
+        assert_eq!(fate_of(terminating(), "Running", false, false), Fate::Await);
+        assert_eq!(fate_of(terminating(), "Running", true, false), Fate::Stay);
+        assert_eq!(fate_of(json!({}), "Running", true, false), Fate::Evict);
+    }
+}

@@ -1,0 +1,253 @@
+//! A Metal3Machine's host, from choosing it to giving it back.
+//!
+//! A claim takes two writes, each bound to a resourceVersion: the host's name on the Metal3Machine,
+//! then the consumer on the host. The first keeps a machine from two hosts, the second a host from
+//! two machines.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use kube::{Resource, ResourceExt};
+use refit_api::host::{BareMetalHost, HostState};
+use refit_api::keys::{self, annotation, label};
+use refit_api::metal3::Metal3Machine;
+
+use crate::{Blocker, Code, words};
+
+pub type Host = Arc<BareMetalHost>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct State<'a> {
+    pub machine: &'a Metal3Machine,
+    /// Every host in its namespace.
+    pub hosts: &'a [Host],
+    pub failure_domain: Option<&'a str>,
+    /// Why no image may be written yet, such as missing bootstrap data.
+    pub hold: Option<&'a Blocker>,
+    pub now: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// Name the host on the Metal3Machine.
+    Choose(Host),
+    /// Become its consumer.
+    Claim(Host),
+    /// Give it the image and the data, which writes its disk.
+    Provision(Host),
+    Provisioned(Host),
+    /// Take the image away, which powers it off and cleans it.
+    Deprovision(Host),
+    /// Stop being its consumer.
+    Release(Host),
+    Wait(Blocker),
+    /// The Metal3Machine holds nothing, and may go.
+    Finish,
+}
+
+pub fn plan(state: &State<'_>) -> Step {
+    let deleting = state.machine.metadata.deletion_timestamp.is_some();
+    match (held(state.machine, state.hosts), deleting) {
+        (Some(host), true) => state.give_back(host),
+        (None, true) => Step::Finish,
+        (Some(host), false) => state.bring_up(host),
+        (None, false) => state.find(),
+    }
+}
+
+/// The host whose consumer this is. The annotation alone proves nothing, and UIDs change in a move.
+pub fn held<'a>(machine: &Metal3Machine, hosts: &'a [Host]) -> Option<&'a Host> {
+    hosts.iter().find(|host| consumer(host).is_some() && consumer(host) == machine.metadata.name.as_deref())
+}
+
+/// The name of the Metal3Machine, in the host's own namespace, that consumes it.
+pub fn consumer(host: &BareMetalHost) -> Option<&str> {
+    let consumer = host.spec.consumer_ref.as_ref()?;
+    let ours = consumer.kind.as_deref() == Some(&Metal3Machine::kind(&()))
+        && consumer.api_version.as_deref()?.split('/').next() == Some(&Metal3Machine::group(&()))
+        && consumer.namespace == host.metadata.namespace;
+    consumer.name.as_deref().filter(|_| ours)
+}
+
+/// The value of the Metal3Machine's annotation for this host.
+pub fn key(host: &BareMetalHost) -> String {
+    format!("{}/{}", host.namespace().unwrap_or_default(), host.name_any())
+}
+
+fn has_image(host: &BareMetalHost) -> bool {
+    host.spec.image.is_some() || host.spec.custom_deploy.is_some()
+}
+
+fn error(host: &BareMetalHost) -> Option<String> {
+    let status = host.status.as_ref().filter(|status| !status.error_message.is_empty())?;
+    Some(format!(
+        "{}: {}",
+        status.error_type.as_deref().unwrap_or("error"),
+        words::quote(&status.error_message)
+    ))
+}
+
+/// Why a host cannot be claimed by anyone.
+fn obstacle(host: &BareMetalHost) -> Option<String> {
+    let annotated = |key: &str| host.annotations().contains_key(key);
+    let obstacles = [
+        (host.spec.consumer_ref.is_some() || has_image(host), "in use"),
+        (host.spec.externally_provisioned == Some(true), "externally provisioned"),
+        (host.labels().contains_key(label::HOST_REUSE), "reserved for reuse"),
+        (host.metadata.deletion_timestamp.is_some(), "being deleted"),
+        (annotated(annotation::HOST_PAUSED), "paused"),
+        (annotation::HOST_UNHEALTHY.into_iter().any(annotated), "marked unhealthy"),
+        (error(host).is_some(), "in error"),
+        (host.state() != HostState::Available, "not available yet"),
+    ];
+    obstacles.into_iter().find(|(applies, _)| *applies).map(|(_, why)| why.into())
+}
+
+impl State<'_> {
+    fn title(&self) -> String {
+        format!("Metal3Machine/{}", self.machine.name_any())
+    }
+
+    fn chosen(&self, host: &BareMetalHost) -> bool {
+        self.machine.annotations().get(annotation::HOST) == Some(&key(host))
+    }
+
+    /// Bootstrap data is good for one boot. Run again, the first machine's would found a second cluster.
+    fn lost(&self, how: &str) -> Option<Step> {
+        let message = format!("it has had a Node, and {how}");
+        let remedy = "delete its Machine to get a replacement";
+        let has_run = self.machine.spec.provider_id.is_some();
+        has_run.then(|| Step::Wait(Blocker::new(Code::HostLost, self.title(), message, remedy)))
+    }
+
+    fn find(&self) -> Step {
+        if let Some(step) = self.lost("no host names it as its consumer any more") {
+            return step;
+        }
+        if let Some(blocker) = self.hold {
+            return Step::Wait(blocker.clone());
+        }
+        let (mut free, mut others) = (Vec::new(), BTreeMap::<String, usize>::new());
+        for host in self.hosts {
+            let obstacle = match self.machine.spec.host_selector.matches(host.labels()) {
+                Ok(true) => obstacle(host),
+                Ok(false) => Some("outside its hostSelector".into()),
+                Err(invalid) => {
+                    let remedy = "point its owner at a corrected Metal3MachineTemplate";
+                    return Step::Wait(Blocker::new(
+                        Code::InvalidSpec,
+                        self.title(),
+                        invalid.to_string(),
+                        remedy,
+                    ));
+                }
+            };
+            match obstacle {
+                None => free.push(host),
+                Some(why) => *others.entry(why).or_default() += 1,
+            }
+        }
+        let preference = |host: &&Host| {
+            let elsewhere = self.failure_domain.is_some_and(|wanted| {
+                host.labels().get(label::HOST_FAILURE_DOMAIN).is_none_or(|domain| domain != wanted)
+            });
+            // The hash spreads machines that look at the same moment over different hosts.
+            let scatter = keys::fnv1a(format!("{}/{}", host.name_any(), self.machine.name_any()).as_bytes());
+            (!self.chosen(host), elsewhere, scatter)
+        };
+        match free.into_iter().min_by_key(preference) {
+            Some(host) if self.chosen(host) => Step::Claim(host.clone()),
+            Some(host) => Step::Choose(host.clone()),
+            None => Step::Wait(self.shortfall(&others)),
+        }
+    }
+
+    fn shortfall(&self, others: &BTreeMap<String, usize>) -> Blocker {
+        let tally: Vec<_> = others.iter().map(|(why, hosts)| format!("{hosts} {why}")).collect();
+        let message = match self.hosts.len() {
+            0 => "it needs 1 host, and there are no BareMetalHosts in its namespace".into(),
+            all => format!("it needs 1 host, and 0 of {all} are free ({})", tally.join(", ")),
+        };
+        let without_spare = match self.machine.labels().contains_key(label::CONTROL_PLANE) {
+            true => "maxSurge to 0, which takes at least 3 replicas",
+            false => "maxSurge to 0 and maxUnavailable to 1",
+        };
+        let remedy =
+            format!("add or free a matching BareMetalHost; or, to roll without a spare, set {without_spare}");
+        Blocker::new(Code::NoHostAvailable, self.title(), message, remedy)
+    }
+
+    fn bring_up(&self, host: &Host) -> Step {
+        if !self.chosen(host) {
+            return Step::Choose(host.clone());
+        }
+        // An image that is there is never rewritten: a new URL would wipe a running host.
+        if !has_image(host) {
+            let held_back = || self.hold.cloned().map(Step::Wait);
+            let wait = self.lost("its host's image has been removed").or_else(held_back);
+            return wait.unwrap_or_else(|| Step::Provision(host.clone()));
+        }
+        if host.state() == HostState::Provisioned {
+            return Step::Provisioned(host.clone());
+        }
+        let began = host.status.as_ref().and_then(|status| status.operation_history.provision.start.as_ref());
+        self.await_host(
+            host,
+            Code::HostProvisioning,
+            began.max(self.machine.metadata.creation_timestamp.as_ref()),
+        )
+    }
+
+    fn give_back(&self, host: &Host) -> Step {
+        use HostState::*;
+        if has_image(host) {
+            return Step::Deprovision(host.clone());
+        }
+        let powered_on = host.status.as_ref().is_some_and(|status| status.powered_on);
+        match host.state() {
+            Available | Registering | MatchProfile | Inspecting | Preparing | Unmanaged | New => {
+                Step::Release(host.clone())
+            }
+            ExternallyProvisioned if !powered_on => Step::Release(host.clone()),
+            _ => {
+                let began = host
+                    .status
+                    .as_ref()
+                    .and_then(|status| status.operation_history.deprovision.start.as_ref());
+                self.await_host(
+                    host,
+                    Code::HostDeprovisioning,
+                    began.max(self.machine.metadata.deletion_timestamp.as_ref()),
+                )
+            }
+        }
+    }
+
+    fn await_host(&self, host: &BareMetalHost, code: Code, since: Option<&Time>) -> Step {
+        let object = format!("BareMetalHost/{}", host.name_any());
+        let age = words::age(since.map_or(self.now, |time| time.0), self.now);
+        let expected =
+            if code == Code::HostProvisioning { HostState::Provisioning } else { HostState::Deprovisioning };
+        // For a moment the host still shows its previous state, which is not worth a write.
+        let state = if error(host).is_none() && age == words::age(self.now, self.now) {
+            expected
+        } else {
+            host.state()
+        };
+        let message = format!("it has been {state} for {age}");
+        Step::Wait(match error(host) {
+            Some(error) => {
+                let remedy = "mend what the error names, and baremetal-operator tries again";
+                Blocker::new(Code::HostError, object, format!("{message}, with a {error}"), remedy)
+            }
+            None => Blocker::new(
+                code,
+                object,
+                message,
+                "if this lasts, check its console and baremetal-operator's log",
+            ),
+        })
+    }
+}

@@ -1,0 +1,50 @@
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use refit_api::cluster::Machine;
+use refit_api::conditions::{self, Conditions};
+use refit_api::keys::annotation;
+
+use crate::{Blocker, Code};
+
+/// A Machine, as any owner sees it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Replica {
+    pub name: String,
+    pub created: Timestamp,
+    pub deleting: bool,
+    /// The operator asked for this one to go first.
+    pub marked: bool,
+    pub available: bool,
+    pub blocker: Option<Blocker>,
+}
+
+impl Replica {
+    pub fn of(machine: &Machine) -> Self {
+        let deleting = machine.metadata.deletion_timestamp.is_some();
+        // Upstream's core has no `Waiting`, but mirrors the infrastructure's reason and message.
+        let mirrored = || Blocker::from_condition(machine.condition(conditions::INFRASTRUCTURE_READY)?);
+        Self {
+            name: machine.name_any(),
+            created: machine.creation_timestamp().map(|time| time.0).unwrap_or_default(),
+            deleting,
+            marked: machine.annotations().contains_key(annotation::DELETE_MACHINE),
+            available: !deleting && machine.is_true(conditions::AVAILABLE),
+            blocker: Blocker::of(machine).or_else(mirrored),
+        }
+    }
+
+    pub fn title(&self) -> String {
+        format!("Machine/{}", self.name)
+    }
+
+    /// Why it is not available, or not gone, yet.
+    pub fn wait(&self) -> Blocker {
+        let (code, message) = match self.deleting {
+            true => (Code::MachineDeleting, "it is being deleted"),
+            false => (Code::MachineNotAvailable, "it is not available yet"),
+        };
+        let unexplained =
+            || Blocker::new(code, self.title(), message, "if this lasts, read the Machine's conditions");
+        self.blocker.clone().unwrap_or_else(unexplained)
+    }
+}
