@@ -81,7 +81,12 @@ rules:
   - get
   - list
   - watch
-  - patch
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - list
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -70,6 +70,8 @@ rules:
   - secrets
   verbs:
   - get
+  - list
+  - watch
   - create
   - update
 ---

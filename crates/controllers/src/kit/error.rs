@@ -59,7 +59,7 @@ impl Error {
 }
 
 /// Gives a request to the management API server its deadline. `action` completes "cannot ...".
-pub(super) async fn call<T>(action: String, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+pub(crate) async fn call<T>(action: String, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
     match tokio::time::timeout(DEADLINE, request).await {
         Ok(answer) => answer.map_err(|source| Error::Api { action, source: source.into() }),
         Err(_) => Err(Error::Timeout { action }),

@@ -14,6 +14,7 @@ mod write;
 pub use cache::{Cache, Kind};
 pub use context::{Context, Settings};
 pub use controller::Controller;
+pub(crate) use error::call;
 pub use error::{Error, Result};
 pub use metrics::Metrics;
 pub use read::Reader;

@@ -1,5 +1,9 @@
 //! The jobs that a manager can take on.
 
+use std::sync::Arc;
+
+use crate::kit::Context;
+
 /// One of upstream's controller managers, as refit replaces it.
 #[derive(
     Clone,
@@ -23,6 +27,21 @@ pub enum Role {
 }
 
 impl Role {
+    /// Runs until shutdown.
+    pub(super) async fn run(self, ctx: Arc<Context>) {
+        match self {
+            Self::Core => ctx.shutdown.cancelled().await,
+            Self::Bootstrap => ctx.shutdown.cancelled().await,
+            Self::ControlPlane => ctx.shutdown.cancelled().await,
+            Self::Infrastructure => ctx.shutdown.cancelled().await,
+        }
+    }
+
+    /// A selector for the pods of the upstream controller, if that ships with leader election off.
+    pub(super) fn unleased_upstream(self) -> Option<&'static str> {
+        (self == Self::Infrastructure).then_some("cluster.x-k8s.io/provider=infrastructure-metal3")
+    }
+
     /// The Lease of the upstream controller that this role replaces, so that the two cannot act at once.
     pub(crate) fn lease_name(self) -> &'static str {
         match self {

@@ -1,6 +1,7 @@
 //! The CustomResourceDefinitions. BareMetalHost's belongs to baremetal-operator, and is not among them.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSON};
+use kube::api::{ApiResource, GroupVersionKind};
 use kube::core::object::HasSpec;
 use kube::{CustomResourceExt, ResourceExt};
 use refit_api::bootstrap::{KubeadmConfig, KubeadmConfigTemplate};
@@ -12,10 +13,11 @@ use serde_json::{Value, json};
 
 use super::{Manifest, labels};
 
+const VERSION: &str = "v1beta2";
 /// Tells a core which of a provider's API versions meet the v1beta2 contract.
 const CONTRACT_LABEL: &str = "cluster.x-k8s.io/v1beta2";
 
-pub(super) fn all() -> [CustomResourceDefinition; 10] {
+fn all() -> [CustomResourceDefinition; 10] {
     [
         Cluster::crd(),
         Machine::crd(),
@@ -41,11 +43,20 @@ fn with_optional_spec<K: CustomResourceExt + HasSpec<Spec: Default + Serialize>>
     crd
 }
 
+pub(crate) fn served_kinds() -> [ApiResource; 10] {
+    all().map(|CustomResourceDefinition { spec, .. }| {
+        ApiResource::from_gvk_with_plural(
+            &GroupVersionKind::gvk(&spec.group, VERSION, &spec.names.kind),
+            &spec.names.plural,
+        )
+    })
+}
+
 pub(super) fn manifests() -> Vec<Manifest> {
     let manifest = |crd: CustomResourceDefinition| {
         let mut object = json!(crd);
         object["metadata"]["labels"] = labels();
-        object["metadata"]["labels"][CONTRACT_LABEL] = json!("v1beta2");
+        object["metadata"]["labels"][CONTRACT_LABEL] = json!(VERSION);
         follow_conventions(&mut object["spec"]["versions"][0]["schema"]["openAPIV3Schema"]);
         (format!("crd/{}.yaml", crd.name_any()), vec![object])
     };

@@ -4,7 +4,7 @@ use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
 };
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod, Secret};
 use k8s_openapi::api::events::v1::Event;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::Resource;
@@ -29,7 +29,8 @@ pub(super) fn manifests() -> Vec<Manifest> {
         json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata(SYSTEM_NAMESPACE) }),
         json!({ "apiVersion": "v1", "kind": "ServiceAccount", "metadata": system_metadata(MANAGER) }),
     ];
-    let certificate = grant(Scope::System, "webhooks", &[may::<Secret>(&["get", "create", "update"])]);
+    let certificate =
+        grant(Scope::System, "webhooks", &[may::<Secret>(&["get", "list", "watch", "create", "update"])]);
     let mut manifests = vec![
         ("rbac/account.yaml".into(), account),
         ("rbac/runtime.yaml".into(), grant(Scope::Cluster, "runtime", &runtime_rules())),
@@ -91,7 +92,9 @@ fn role_rules(role: Role) -> Vec<PolicyRule> {
             may::<BareMetalHost>(EDIT),
             may::<Cluster>(READ),
             may::<Machine>(READ),
-            may::<Secret>(EDIT),
+            may::<Secret>(READ),
+            // To see whether upstream's controller still runs.
+            may::<Pod>(&["list"]),
         ],
     }
 }

@@ -4,12 +4,12 @@ use kube::Resource;
 use refit_api::control_plane::KubeadmControlPlane;
 use serde_json::{Value, json};
 
-use super::{Manifest, WEBHOOK_SERVICE, crds, metadata};
+use super::{Manifest, WEBHOOK_SERVICE, metadata, served_kinds};
 use crate::manager::SYSTEM_NAMESPACE;
 use crate::webhooks::{CONFIGURATION, MUTATE_PATH, VALIDATE_PATH};
 
 pub(super) fn manifests() -> Vec<Manifest> {
-    let kinds = crds::all().map(|crd| rule(&crd.spec.group, &crd.spec.names.plural)).to_vec();
+    let kinds = served_kinds().map(|kind| rule(&kind.group, &kind.plural)).to_vec();
     // Any count that the API server lets through suits a pool of workers.
     let scale =
         rule(&KubeadmControlPlane::group(&()), &format!("{}/scale", KubeadmControlPlane::plural(&())));

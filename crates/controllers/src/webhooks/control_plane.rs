@@ -1,0 +1,78 @@
+//! The checks of a KubeadmControlPlane that need more than the request holds.
+
+use std::time::Duration;
+
+use kube::api::ListParams;
+use kube::{Api, Client};
+use refit_api::Version;
+use refit_api::admission::{self, Verdict};
+use refit_api::cluster::Machine;
+use refit_api::control_plane::KubeadmControlPlane;
+use refit_api::keys::label;
+use refit_planner::skew;
+
+use crate::kit::objects;
+
+/// Short of the API server's ten seconds, so that the operator reads a reason and not a timeout.
+const DEADLINE: Duration = Duration::from_secs(8);
+
+/// Judges a new version against what runs, not against the old spec: so a raise that no machine has
+/// joined with can be taken back, and two quick raises cannot skip a minor.
+pub(super) async fn check_version(
+    client: &Client,
+    old: &KubeadmControlPlane,
+    new: &KubeadmControlPlane,
+    verdict: &mut Verdict,
+) {
+    const FIELD: &str = "spec.version";
+    let Ok(target) = new.spec.version.parse::<Version>() else { return };
+    if old.spec.version.parse().is_ok_and(|old: Version| old == target) {
+        return;
+    }
+    let machines = Api::<Machine>::namespaced(client.clone(), objects::namespace(new));
+    match read(machines.list(&ListParams::default().labels(label::CONTROL_PLANE))).await {
+        Ok(machines) => {
+            if let Err(violation) = skew::control_plane_target(&target, &running(new, &machines.items)) {
+                verdict.refuse(FIELD, violation.reason, violation.remedy);
+            }
+        }
+        Err(cause) => {
+            verdict.refuse(FIELD, format!("the versions that run cannot be read: {cause}"), "try again")
+        }
+    }
+}
+
+/// A Machine that is being deleted counts, as its API server may still be up.
+fn running(plane: &KubeadmControlPlane, machines: &[Machine]) -> Vec<Version> {
+    machines
+        .iter()
+        .filter(|machine| objects::is_owned_by(*machine, plane))
+        .filter(|machine| machine.node_name().is_some() || machine.spec.provider_id.is_some())
+        .filter_map(|machine| machine.spec.parsed_version())
+        .collect()
+}
+
+/// Judges a write to `/scale` as the same edit of the whole object.
+pub(super) async fn review_scale(client: &Client, namespace: &str, name: &str, replicas: i32) -> Verdict {
+    match read(Api::<KubeadmControlPlane>::namespaced(client.clone(), namespace).get(name)).await {
+        Ok(old) => {
+            let mut new = admission::defaulted(None, &old);
+            new.spec.replicas = Some(replicas);
+            admission::review(Some(&old), &new)
+        }
+        Err(cause) => {
+            let mut verdict = Verdict::default();
+            verdict.refuse(
+                "spec.replicas",
+                format!("the rest of the spec cannot be read: {cause}"),
+                "try again",
+            );
+            verdict
+        }
+    }
+}
+
+async fn read<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, String> {
+    let answer = tokio::time::timeout(DEADLINE, request).await;
+    answer.map_err(|_| "the API server did not answer in time")?.map_err(|error| error.to_string())
+}

@@ -1,0 +1,144 @@
+//! Answers to the API server's AdmissionReviews.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use axum::extract::{DefaultBodyLimit, State};
+use axum::routing::post;
+use axum::{Json, Router};
+use kube::core::DynamicObject;
+use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
+use kube::{Client, Resource, ResourceExt};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use refit_api::admission::{self, Admit, Verdict};
+use refit_api::bootstrap::{KubeadmConfig, KubeadmConfigTemplate};
+use refit_api::cluster::{Cluster, Machine, MachineDeployment, MachineSet};
+use refit_api::control_plane::KubeadmControlPlane;
+use refit_api::metal3::{Metal3Cluster, Metal3Machine, Metal3MachineTemplate};
+use serde_json::{Value, json};
+
+use super::{MUTATE_PATH, VALIDATE_PATH, control_plane, patch};
+use crate::kit::Kind;
+
+/// A review holds two objects, each of up to the API server's 3 MiB.
+const LONGEST_REVIEW: usize = 7 << 20;
+
+type Review = AdmissionReview<DynamicObject>;
+type Request = AdmissionRequest<DynamicObject>;
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Default,
+    Validate,
+}
+
+pub(super) struct Reviewer {
+    pub(super) client: Client,
+    pub(super) reviews: Family<[(&'static str, String); 2], Counter>,
+}
+
+impl Reviewer {
+    pub(super) fn routes(self: Arc<Self>) -> Router {
+        let route = |phase| {
+            post(move |State(reviewer): State<Arc<Self>>, Json(review): Json<Review>| async move {
+                let response = match review.try_into() {
+                    Ok(request) => reviewer.answer(phase, &request).await,
+                    Err(error) => AdmissionResponse::invalid(error),
+                };
+                Json(response.into_review())
+            })
+        };
+        Router::new()
+            .route(MUTATE_PATH, route(Phase::Default))
+            .route(VALIDATE_PATH, route(Phase::Validate))
+            .layer(DefaultBodyLimit::max(LONGEST_REVIEW))
+            .with_state(self)
+    }
+
+    async fn answer(&self, phase: Phase, request: &Request) -> AdmissionResponse {
+        match request.kind.kind.as_str() {
+            "Cluster" => self.answer_as::<Cluster>(phase, request).await,
+            "KubeadmConfig" => self.answer_as::<KubeadmConfig>(phase, request).await,
+            "KubeadmConfigTemplate" => self.answer_as::<KubeadmConfigTemplate>(phase, request).await,
+            "KubeadmControlPlane" => self.answer_as::<KubeadmControlPlane>(phase, request).await,
+            "Machine" => self.answer_as::<Machine>(phase, request).await,
+            "MachineDeployment" => self.answer_as::<MachineDeployment>(phase, request).await,
+            "MachineSet" => self.answer_as::<MachineSet>(phase, request).await,
+            "Metal3Cluster" => self.answer_as::<Metal3Cluster>(phase, request).await,
+            "Metal3Machine" => self.answer_as::<Metal3Machine>(phase, request).await,
+            "Metal3MachineTemplate" => self.answer_as::<Metal3MachineTemplate>(phase, request).await,
+            "Scale" if request.resource.resource == KubeadmControlPlane::plural(&()) => {
+                self.scale(request).await
+            }
+            _ => request.into(),
+        }
+    }
+
+    async fn answer_as<K: Admit + Kind>(&self, phase: Phase, request: &Request) -> AdmissionResponse {
+        let (sent, stored) = (json!(request.object), json!(request.old_object));
+        let old = K::deserialize(&stored).ok();
+        match (phase, K::deserialize(&sent)) {
+            (Phase::Default, Ok(new)) => defaults(request, &sent, old.as_ref(), &new),
+            (Phase::Validate, Ok(new)) => self.respond::<K>(request, self.validate(old.as_ref(), &new).await),
+            // The schema is checked next, and says better what is wrong.
+            (Phase::Default, Err(_)) => request.into(),
+            (Phase::Validate, Err(error)) => {
+                let mut verdict = Verdict::default();
+                if sent["spec"] != stored["spec"] {
+                    verdict.refuse("spec", format!("refit cannot read it: {error}"), "correct that value");
+                }
+                self.respond::<K>(request, verdict)
+            }
+        }
+    }
+
+    async fn validate<K: Admit + Kind>(&self, old: Option<&K>, new: &K) -> Verdict {
+        fn as_control_plane(object: &impl Any) -> Option<&KubeadmControlPlane> {
+            (object as &dyn Any).downcast_ref()
+        }
+        let mut verdict = admission::review(old, new);
+        if let Some((old, new)) = old.and_then(as_control_plane).zip(as_control_plane(new)) {
+            control_plane::check_version(&self.client, old, new, &mut verdict).await;
+        }
+        verdict
+    }
+
+    async fn scale(&self, request: &Request) -> AdmissionResponse {
+        // A Scale leaves out a count of zero.
+        let replicas = serde_json::from_value(json!(request.object)["spec"]["replicas"].take()).unwrap_or(0);
+        let namespace = request.namespace.as_deref().unwrap_or_default();
+        let verdict = control_plane::review_scale(&self.client, namespace, &request.name, replicas).await;
+        self.respond::<KubeadmControlPlane>(request, verdict)
+    }
+
+    fn respond<K: Kind>(&self, request: &Request, verdict: Verdict) -> AdmissionResponse {
+        let kind = K::kind(&());
+        let object =
+            format!("{kind}/{}", request.object.as_ref().map(ResourceExt::name_any).unwrap_or_default());
+        let mut response = AdmissionResponse::from(request);
+        let mut result = "admitted";
+        if !verdict.refusals.is_empty() {
+            result = "refused";
+            let reasons = verdict.refusals.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ");
+            let (namespace, user) = (&request.namespace, &request.user_info.username);
+            tracing::info!(object, namespace, user, reasons, "refused an edit");
+            response = response.deny(format!("{object}: {reasons}"));
+        } else if !verdict.warnings.is_empty() {
+            result = "warned";
+            response.warnings =
+                Some(verdict.warnings.iter().map(|warning| format!("{object}: {warning}")).collect());
+        }
+        self.reviews.get_or_create(&[("kind", kind.into()), ("result", result.into())]).inc();
+        response
+    }
+}
+
+fn defaults<K: Admit + Kind>(request: &Request, sent: &Value, old: Option<&K>, new: &K) -> AdmissionResponse {
+    let patch = patch::additions(sent, &json!(new), &json!(admission::defaulted(old, new)));
+    let response = AdmissionResponse::from(request);
+    if patch.is_empty() {
+        return response;
+    }
+    response.with_patch(patch).unwrap_or_else(|error| AdmissionResponse::from(request).deny(error))
+}
