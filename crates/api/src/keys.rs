@@ -71,6 +71,8 @@ pub mod finalizer {
     pub const MACHINE_SET: &str = "cluster.x-k8s.io/machineset";
     pub const MACHINE_DEPLOYMENT: &str = "cluster.x-k8s.io/machinedeployment";
     pub const CONTROL_PLANE: &str = "kubeadm.controlplane.cluster.x-k8s.io";
+    /// refit's own. On a KubeadmConfig, from when it is given a join token until that is deleted.
+    pub const JOIN_TOKEN: &str = "refit.cluster.x-k8s.io/join-token";
     pub const METAL3_CLUSTER: &str = "metal3cluster.infrastructure.cluster.x-k8s.io";
     pub const METAL3_MACHINE: &str = "metal3machine.infrastructure.cluster.x-k8s.io";
 }

@@ -1,3 +1,4 @@
+pub mod bootstrap;
 pub mod kit;
 pub mod manager;
 pub mod manifests;

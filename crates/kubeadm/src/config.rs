@@ -143,6 +143,30 @@ pub fn with_dns(stored: &Value, spec: &KubeadmConfigSpec) -> Value {
     updated
 }
 
+/// The fields of the spec that are set, but that this version's kubeadm has no place for.
+pub fn ignored(spec: &KubeadmConfigSpec, version: &Version) -> Vec<String> {
+    if !is_v1beta3(version) {
+        return Vec::new();
+    }
+    let of_cluster = COMPONENTS
+        .map(|component| format!("{component}/extraEnvs"))
+        .into_iter()
+        .chain(["/certificateValidityPeriodDays", "/encryptionAlgorithm"].map(String::from))
+        .map(|field| format!("/clusterConfiguration{field}"));
+    let of_nodes = ["init", "join"].into_iter().flat_map(|verb| {
+        [
+            "nodeRegistration/imagePullSerial",
+            "timeouts/etcdAPICallSeconds",
+            "timeouts/kubeletHealthCheckSeconds",
+            "timeouts/kubernetesAPICallSeconds",
+        ]
+        .map(|field| format!("/{verb}Configuration/{field}"))
+    });
+    let spec = json!(spec);
+    let set = of_cluster.chain(of_nodes).filter(|pointer| spec.pointer(pointer).is_some());
+    set.map(|pointer| pointer[1..].replace('/', ".")).collect()
+}
+
 fn cluster_configuration(spec: &KubeadmConfigSpec, version: &Version) -> Value {
     const DAY: i64 = 24 * 60 * 60;
     let mut config = json!(spec.cluster_configuration);

@@ -52,6 +52,11 @@ pub fn expiry(kubeconfig: &[u8]) -> Option<Timestamp> {
     config["users"].as_array()?.iter().filter_map(expiry).min()
 }
 
+/// The URL of its first cluster.
+pub fn server(kubeconfig: &str) -> Option<String> {
+    yaml::read(kubeconfig).ok()?["clusters"][0]["cluster"]["server"].as_str().map(String::from)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -63,7 +68,7 @@ mod tests {
         let config = yaml::read(&text).unwrap();
         assert_eq!(config["current-context"], "123-admin@123");
         assert_eq!(config["clusters"][0]["name"], "123");
-        assert_eq!(config["clusters"][0]["cluster"]["server"], "https://[fd00::1]:6443");
+        assert_eq!(server(&text).unwrap(), "https://[fd00::1]:6443");
         assert_eq!(expiry(text.as_bytes()), Some(NOW + VALIDITY));
     }
 

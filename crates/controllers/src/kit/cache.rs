@@ -8,7 +8,7 @@ use std::sync::Arc;
 use futures::StreamExt;
 use futures::channel::mpsc;
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::core::DeserializeGuard;
 use kube::runtime::reflector::store::Writer;
 use kube::runtime::reflector::{ObjectRef, Store};
@@ -56,6 +56,10 @@ impl Kind for MachineSet {}
 impl Kind for Metal3Cluster {}
 impl Kind for Metal3Machine {}
 impl Kind for Metal3MachineTemplate {}
+
+impl Kind for ConfigMap {
+    const CACHED_LABEL: Option<&'static str> = Some(label::CLUSTER_NAME);
+}
 
 impl Kind for Secret {
     const CACHED_LABEL: Option<&'static str> = Some(label::CLUSTER_NAME);

@@ -1,6 +1,7 @@
 //! What every role is built from: shared caches, reads and writes, conditions, and the reconcile loop.
 
 mod cache;
+pub mod certificates;
 mod context;
 mod controller;
 mod error;

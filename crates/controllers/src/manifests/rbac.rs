@@ -71,6 +71,7 @@ fn role_rules(role: Role) -> Vec<PolicyRule> {
             may::<Machine>(READ),
             may::<Secret>(OWN),
             may::<ConfigMap>(OWN),
+            may::<KubeadmControlPlane>(&["get"]),
         ],
         Role::ControlPlane => vec![
             may::<KubeadmControlPlane>(EDIT),
