@@ -2,8 +2,10 @@
 
 use std::io::{IsTerminal, stderr};
 
-use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
+
+/// kube logs each failed request without its cause, just before refit reports it with one.
+const DEFAULT_LEVELS: &str = "info,kube_client::client::builder=off";
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Format {
@@ -13,7 +15,7 @@ pub enum Format {
 
 /// `RUST_LOG` chooses the levels.
 pub fn init(format: Format) {
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| DEFAULT_LEVELS.into());
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr);
     match format {
         Format::Text => {

@@ -10,7 +10,7 @@ use clap::{Parser, Subcommand};
 
 /// Upgrades bare-metal Kubernetes clusters through Cluster API.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, args_override_self = true)]
 struct Cli {
     #[command(subcommand)]
     command: Command,

@@ -61,7 +61,10 @@ pub async fn run(
 ) -> Result<(), Error> {
     // Hidden retries would outlast a Lease, and send a write long after the look that it rests on.
     config.default_retry = false;
-    let server = config.cluster_url.to_string();
+    let server = match config.proxy_url.as_ref().and_then(|proxy| proxy.host()) {
+        Some(proxy) => format!("{} through the proxy {proxy}", config.cluster_url),
+        None => config.cluster_url.to_string(),
+    };
     let client = Client::try_from(config).map_err(|error| Error::Client(error.into()))?;
 
     let mut registry = Registry::default();
