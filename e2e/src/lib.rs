@@ -1,4 +1,11 @@
 //! The lab, simulated hosts and scenarios. Internal to refit.
 
+pub mod bed;
 pub mod driver;
+pub mod lab;
+pub mod management;
+pub mod runner;
+pub mod sandbox;
 pub mod sim;
+pub mod tools;
+pub mod wait;

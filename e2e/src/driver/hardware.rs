@@ -87,14 +87,8 @@ impl ImageLabel {
     /// Finished at once, that is all that a simulated host needs.
     pub fn begin_image(&self, path: &Path) -> Result<tar::Builder<std::fs::File>> {
         let text = format!("{} {}\n", self.version, self.variant);
-        let mut header = tar::Header::new_gnu();
-        header.set_size(text.len() as u64);
-        header.set_mode(0o644);
-        header.set_uid(0);
-        header.set_gid(0);
-        header.set_mtime(0);
         let mut archive = tar::Builder::new(std::fs::File::create(path)?);
-        archive.append_data(&mut header, Self::PATH, text.as_bytes())?;
+        archive.append_data(&mut file_header(text.len()), Self::PATH, text.as_bytes())?;
         Ok(archive)
     }
 
@@ -111,4 +105,15 @@ impl ImageLabel {
     pub fn file_name(&self) -> String {
         format!("node-{}-{}.tar", self.version, self.variant)
     }
+}
+
+/// The tar header of a plain file that root owns.
+pub(crate) fn file_header(size: usize) -> tar::Header {
+    let mut header = tar::Header::new_gnu();
+    header.set_size(size as u64);
+    header.set_mode(0o644);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_mtime(0);
+    header
 }

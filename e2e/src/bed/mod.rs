@@ -1,0 +1,215 @@
+//! The test bed: one cluster, its hosts and its manager, the same on either backend.
+
+mod edit;
+mod report;
+mod view;
+mod waits;
+mod workload;
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use futures::FutureExt;
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::api::{ObjectMeta, PostParams};
+use kube::{Api, Client, Resource};
+use refit_api::Version;
+use tempfile::TempDir;
+
+pub use self::edit::{Manifests, Shape};
+use self::view::Tracker;
+pub use self::view::{Guard, View};
+pub use self::workload::{Web, WebReport, is_ready};
+use crate::driver::{Driver, Hardware, ImageLabel, Images};
+use crate::management::{Management, Manager};
+use crate::{lab, tools};
+
+/// The name of the Cluster, its Metal3Cluster and its KubeadmControlPlane.
+pub const CLUSTER: &str = "lab";
+/// The name of the MachineDeployment and its KubeadmConfigTemplate.
+pub const WORKERS: &str = "workers";
+
+/// The version that a cluster starts on, unless its scenario says otherwise.
+pub const OLD: Version = Version::new(1, 33, 4);
+/// The next minor.
+pub const NEW: Version = Version::new(1, 34, 3);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backend {
+    Simulated,
+    /// Real hosts. The process must have passed through [`lab::enter`].
+    Lab,
+}
+
+impl Backend {
+    async fn rack(self) -> Result<Arc<dyn Hardware>> {
+        Ok(match self {
+            Self::Simulated => bail!("there are no simulated hosts yet"),
+            Self::Lab => Arc::new(lab::Rack::new().await?),
+        })
+    }
+
+    /// How long any one wait may take: long enough for a whole rollout on a busy machine.
+    pub fn deadline(self) -> Duration {
+        Duration::from_secs(match self {
+            Self::Simulated => 180,
+            Self::Lab => 900,
+        })
+    }
+}
+
+/// A handle on a test bed, cheap to clone.
+#[derive(Clone)]
+pub struct Bed(Arc<Parts>);
+
+pub struct Parts {
+    pub backend: Backend,
+    pub namespace: String,
+    /// The management cluster, as its administrator.
+    pub client: Client,
+    pub manager: Manager,
+    pub driver: Driver,
+    rack: Arc<dyn Hardware>,
+    tracker: Tracker,
+    urls: tokio::sync::Mutex<HashMap<ImageLabel, String>>,
+    scratch: TempDir,
+}
+
+impl Deref for Bed {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
+impl Bed {
+    /// Runs a scenario on a bed of its own, with the manager started and no hosts yet.
+    ///
+    /// A failure comes with the state of the cluster. The manager's log stays in `target/scenarios`.
+    pub async fn run<F: Future<Output = Result<()>>>(
+        management: Arc<Management>,
+        backend: Backend,
+        name: &str,
+        scenario: impl FnOnce(Self) -> F,
+    ) -> Result<()> {
+        let bed = Self::new(management, backend, name).await?;
+        let watched = async {
+            bed.manager.start(&[]).await?;
+            tokio::select! {
+                biased;
+                failure = bed.oversee() => Err(failure),
+                outcome = scenario(bed.clone()) => outcome.and_then(|()| bed.final_checks()),
+            }
+        };
+        let outcome = AssertUnwindSafe(watched).catch_unwind().await;
+        let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("the scenario panicked")));
+        let outcome = outcome.map_err(|error| anyhow!("{error:#}\n\n{}", bed.report()));
+        outcome.and(bed.manager.uninstall().await).and(bed.driver.shut_down().await)
+    }
+
+    async fn new(management: Arc<Management>, backend: Backend, name: &str) -> Result<Self> {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let namespace = format!("bed-{}", COUNT.fetch_add(1, Ordering::Relaxed));
+        let client = management.client.clone();
+        let metadata = ObjectMeta { name: Some(namespace.clone()), ..Default::default() };
+        let object = Namespace { metadata, ..Default::default() };
+        Api::all(client.clone()).create(&PostParams::default(), &object).await?;
+
+        let logs = tools::in_checkout("target/scenarios").join(format!("{backend:?}").to_lowercase());
+        std::fs::create_dir_all(&logs)?;
+        let log = logs.join(format!("{name}.log"));
+        std::fs::write(&log, "")?;
+
+        let scratch = tempfile::tempdir_in(management.sandbox.path())?;
+        let rack = backend.rack().await?;
+        Ok(Self(Arc::new(Parts {
+            driver: Driver::new(
+                client.clone(),
+                &namespace,
+                rack.clone(),
+                Images::serve(scratch.path()).await?,
+            ),
+            manager: Manager::install(management, &namespace, log).await?,
+            tracker: Tracker::start(&client, &namespace),
+            urls: Default::default(),
+            backend,
+            namespace,
+            client,
+            rack,
+            scratch,
+        })))
+    }
+
+    /// Runs beside every scenario, and returns only to fail it.
+    async fn oversee(&self) -> anyhow::Error {
+        loop {
+            if let Err(failure) = self.manager.check().and_then(|()| self.tracker.check()) {
+                return failure;
+            }
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+    }
+
+    fn final_checks(&self) -> Result<()> {
+        self.manager.check()?;
+        self.tracker.check()?;
+        // A manager that retries can finish in spite of either.
+        let log = std::fs::read_to_string(&self.manager.log)?;
+        let denied =
+            |line: &str| line.contains("system:serviceaccount:refit-system") && line.contains("forbidden");
+        match log.lines().find(|line| denied(line) || line.contains("panicked at")) {
+            Some(line) => bail!("the manager panicked or lacks a permission: {line}"),
+            None => Ok(()),
+        }
+    }
+
+    /// Objects of one kind in the bed's namespace.
+    pub fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Api<K> {
+        Api::namespaced(self.client.clone(), &self.namespace)
+    }
+
+    /// The backend's own type, for the faults that only it has.
+    pub fn rack<R: Hardware>(&self) -> Result<&R> {
+        let rack: &dyn Any = self.rack.as_ref();
+        rack.downcast_ref().context("this scenario needs the other backend")
+    }
+
+    /// The VIP, and the port of every API server.
+    pub fn endpoint(&self) -> SocketAddr {
+        self.rack.endpoint()
+    }
+
+    /// Enrolls more hosts, `host-0` and up, and waits until each is available or taken.
+    pub async fn add_hosts(&self, count: usize) -> Result<Vec<String>> {
+        let first = self.driver.host_names().len();
+        let names: Vec<_> = (first..first + count).map(|number| format!("host-{number}")).collect();
+        for name in &names {
+            self.driver.enroll(name).await?;
+        }
+        let enrolled = |view: &View, name| view.host(name).is_some_and(|host| view::is_enrolled(host));
+        self.wait_for("the new hosts are enrolled", |view| names.iter().all(|name| enrolled(view, name)))
+            .await?;
+        Ok(names)
+    }
+
+    /// The URL of an image on the lab's server. Its checksum is at that URL plus `.sha256sum`.
+    pub async fn image(&self, version: &Version, variant: &str) -> Result<String> {
+        let label = ImageLabel { version: version.clone(), variant: variant.into() };
+        let mut urls = self.urls.lock().await;
+        if let Some(url) = urls.get(&label) {
+            return Ok(url.clone());
+        }
+        let file = self.rack.make_image(&label, self.scratch.path()).await?;
+        let url = self.driver.images().publish(&label.file_name(), &file).await?;
+        Ok(urls.entry(label).or_insert(url).clone())
+    }
+}

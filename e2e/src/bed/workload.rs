@@ -1,0 +1,156 @@
+//! The workload cluster as its users see it, through the VIP.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::{Node, Pod, Secret};
+use kube::api::{DynamicObject, ListParams, PostParams};
+use kube::core::{ApiResource, GroupVersionKind};
+use kube::{Api, Client, ResourceExt};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Bed, CLUSTER};
+use crate::management;
+use crate::wait::retry;
+
+/// As in `e2e/manifests/web.yaml`.
+const REPLICAS: usize = 10;
+const BUDGET: usize = 8;
+
+const SAMPLE_EVERY: Duration = Duration::from_millis(500);
+const SAMPLE_DEADLINE: Duration = Duration::from_secs(2);
+
+impl Bed {
+    /// The administrator's kubeconfig that refit made for the cluster.
+    pub async fn workload_kubeconfig(&self) -> Result<String> {
+        let secret = self.api::<Secret>().get(&format!("{CLUSTER}-kubeconfig")).await?;
+        let value =
+            secret.data.unwrap_or_default().remove("value").context("the kubeconfig Secret is empty")?;
+        Ok(String::from_utf8(value.0)?)
+    }
+
+    /// A new client. Its connections break when the VIP moves, so prefer [`Self::in_workload`].
+    pub async fn workload(&self) -> Result<Client> {
+        management::client(&self.workload_kubeconfig().await?).await
+    }
+
+    /// Tries something on the workload cluster until it succeeds. `what` completes "until ...".
+    pub async fn in_workload<T, F>(&self, what: &str, attempt: impl Fn(Client) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let done = retry(self.backend.deadline(), || async { attempt(self.workload().await?).await }).await;
+        done.with_context(|| format!("waited in vain until {what}"))
+    }
+
+    pub async fn nodes(&self) -> Result<Vec<Node>> {
+        self.in_workload("the Nodes can be listed", |client| async {
+            Ok(Api::<Node>::all(client).list(&ListParams::default()).await?.items)
+        })
+        .await
+    }
+
+    /// The version of each Node's kubelet, by the Node's name.
+    pub async fn kubelet_versions(&self) -> Result<BTreeMap<String, String>> {
+        let version = |node: Node| Some(node.status?.node_info?.kubelet_version);
+        Ok(self
+            .nodes()
+            .await?
+            .into_iter()
+            .map(|node| (node.name_any(), version(node).unwrap_or_default()))
+            .collect())
+    }
+
+    /// Starts ten replicas under a disruption budget, waits for them, and keeps count of them from then on.
+    pub async fn deploy_web(&self) -> Result<Web> {
+        for object in serde_saphyr::from_multiple::<DynamicObject>(include_str!("../../manifests/web.yaml"))?
+        {
+            let kind = GroupVersionKind::try_from(object.types.as_ref().context("an object has no kind")?)?;
+            self.in_workload("the application is created", |client| async {
+                let api = Api::namespaced_with(client, "default", &ApiResource::from_gvk(&kind));
+                match api.create(&PostParams::default(), &object).await {
+                    Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
+                    created => Ok(created.map(drop)?),
+                }
+            })
+            .await?;
+        }
+        self.web_is_whole().await?;
+        let report = Arc::new(Mutex::new(WebReport { fewest_ready: REPLICAS, longest_gap: Duration::ZERO }));
+        let task = tokio::spawn(sample(self.workload_kubeconfig().await?, report.clone()));
+        Ok(Web { bed: self.clone(), report, task: AbortOnDropHandle::new(task) })
+    }
+
+    async fn web_is_whole(&self) -> Result<()> {
+        self.in_workload("every replica is ready", |client| async {
+            let ready = ready_replicas(client).await?;
+            ensure!(ready == REPLICAS, "{ready} of {REPLICAS} are");
+            Ok(())
+        })
+        .await
+    }
+}
+
+/// The running application.
+pub struct Web {
+    bed: Bed,
+    report: Arc<Mutex<WebReport>>,
+    task: AbortOnDropHandle<Result<()>>,
+}
+
+/// What asking twice a second has shown.
+#[derive(Clone, Copy, Debug)]
+pub struct WebReport {
+    pub fewest_ready: usize,
+    /// Between two answers through the VIP.
+    pub longest_gap: Duration,
+}
+
+impl Web {
+    /// Waits until every replica is ready again, and fails if they were ever fewer than the budget allows.
+    pub async fn kept_running(&self) -> Result<WebReport> {
+        self.bed.web_is_whole().await?;
+        ensure!(!self.task.is_finished(), "the replicas were not being counted");
+        let report = *self.report.lock();
+        ensure!(
+            report.fewest_ready >= BUDGET,
+            "at one time only {} replicas were ready",
+            report.fewest_ready
+        );
+        Ok(report)
+    }
+}
+
+async fn sample(kubeconfig: String, report: Arc<Mutex<WebReport>>) -> Result<()> {
+    let mut client = management::client(&kubeconfig).await?;
+    let mut answered = Instant::now();
+    loop {
+        if let Ok(Ok(ready)) = timeout(SAMPLE_DEADLINE, ready_replicas(client.clone())).await {
+            let mut report = report.lock();
+            report.fewest_ready = report.fewest_ready.min(ready);
+            report.longest_gap = report.longest_gap.max(answered.elapsed());
+            answered = Instant::now();
+        } else {
+            // The connection may lead to a host that is gone.
+            client = management::client(&kubeconfig).await?;
+        }
+        sleep(SAMPLE_EVERY).await;
+    }
+}
+
+async fn ready_replicas(client: Client) -> Result<usize> {
+    let pods =
+        Api::<Pod>::namespaced(client, "default").list(&ListParams::default().labels("app=web")).await?;
+    Ok(pods.iter().filter(|pod| is_ready(pod)).count())
+}
+
+/// Whether a Pod is ready and not on its way out.
+pub fn is_ready(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    pod.metadata.deletion_timestamp.is_none()
+        && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}

@@ -1,0 +1,235 @@
+//! One host's way through baremetal-operator's states.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use futures::{FutureExt, StreamExt};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::watch_object;
+use refit_api::host::{self, BareMetalHost, BareMetalHostStatus, HostState, Nic, Operation};
+use refit_api::keys::annotation;
+use refit_planner::model::host::{Demand, on_completion, on_demand};
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use super::{Knobs, Outcome, Site, Written, config_drive};
+
+/// baremetal-operator waits minutes before it tries again.
+const RETRY: Duration = Duration::from_secs(5);
+
+enum Progress {
+    Done,
+    /// Nothing to do until the host or its knobs change.
+    Idle,
+    Wait(Duration),
+}
+
+struct Host {
+    site: Arc<Site>,
+    name: String,
+    object: BareMetalHost,
+    knobs: watch::Sender<Knobs>,
+    /// The truth, since nothing else writes a host's status.
+    status: BareMetalHostStatus,
+    reported: BareMetalHostStatus,
+    entered: Instant,
+}
+
+/// Runs until the BareMetalHost is deleted.
+pub(super) async fn manage(site: Arc<Site>, object: BareMetalHost, knobs: watch::Sender<Knobs>) {
+    let name = object.name_any();
+    let versions = watch_object(site.hosts(), &name).default_backoff();
+    let mut versions = pin!(versions.filter_map(|version| std::future::ready(version.ok())));
+    let mut turned = knobs.subscribe();
+    let (status, reported) = Default::default();
+    let mut host = Host { site, name, object, knobs, status, reported, entered: Instant::now() };
+    'managed: loop {
+        let pause = match host.step().await {
+            Progress::Done => Duration::ZERO,
+            Progress::Wait(pause) => pause,
+            Progress::Idle => Duration::MAX,
+        };
+        let mut timer = pin!(sleep(pause).fuse());
+        loop {
+            tokio::select! {
+                biased;
+                Some(version) = versions.next() => {
+                    let Some(version) = version else { break 'managed };
+                    let before = std::mem::replace(&mut host.object, version);
+                    // The echo of a status write must not cut short the pause after an error.
+                    if before.spec != host.object.spec || before.annotations() != host.object.annotations() {
+                        break;
+                    }
+                }
+                _ = turned.changed() => break,
+                () = &mut timer => break,
+            }
+        }
+    }
+    if let Err(error) = host.site.hardware.power_off(&host.name).await {
+        tracing::warn!("cannot power off the deleted host {}: {error:#}", host.name);
+    }
+}
+
+impl Host {
+    async fn step(&mut self) -> Progress {
+        if self.object.annotations().contains_key(annotation::HOST_PAUSED) {
+            return Progress::Idle;
+        }
+        let state = self.status.provisioning.state;
+        let demand = Demand {
+            online: self.object.spec.online,
+            wanted: self.object.spec.image.as_ref().map(|image| image.url.as_str()),
+            written: self.status.provisioning.image.as_ref().map(|image| image.url.as_str()),
+        };
+        let progress = match on_demand(state, demand) {
+            Some(next) => self.enter(next),
+            None => match self.work(state).await {
+                Ok(Progress::Done) => on_completion(state).map_or(Progress::Idle, |next| self.enter(next)),
+                Ok(unfinished) => {
+                    self.clear_error();
+                    unfinished
+                }
+                Err(error) => self.fail(state, &error),
+            },
+        };
+        // Work must not run ahead of what consumers can see.
+        while let Err(error) = self.report().await {
+            if matches!(&error, kube::Error::Api(status) if status.is_not_found()) {
+                return Progress::Idle;
+            }
+            tracing::warn!("cannot write the status of {}: {error}", self.name);
+            sleep(RETRY).await;
+        }
+        progress
+    }
+
+    async fn work(&mut self, state: HostState) -> Result<Progress> {
+        let knobs = self.knobs.borrow().clone();
+        match state {
+            HostState::Inspecting => self.inspect().await?,
+            HostState::Available => self.status.powered_on = self.object.spec.online,
+            HostState::Provisioning if holds(&knobs.provisioning)? => return Ok(Progress::Idle),
+            HostState::Provisioning => self.provision().await?,
+            HostState::Provisioned => self.power(self.object.spec.online && !knobs.power_lost).await?,
+            HostState::Deprovisioning => {
+                let left = knobs.power_off_delay.saturating_sub(self.entered.elapsed());
+                if self.status.powered_on && !left.is_zero() {
+                    return Ok(Progress::Wait(left));
+                }
+                self.power(false).await?;
+                if holds(&knobs.deprovisioning)? {
+                    return Ok(Progress::Idle);
+                }
+                self.site.hardware.wipe(&self.name).await?;
+            }
+            _ => {}
+        }
+        Ok(Progress::Done)
+    }
+
+    async fn inspect(&mut self) -> Result<()> {
+        let nics = self.site.hardware.inspect(&self.name).await?.into_iter();
+        let nics = nics.map(|nic| Nic {
+            name: Some(nic.name),
+            mac: Some(nic.mac),
+            ip: Some(nic.address.to_string()),
+        });
+        self.status.hardware =
+            Some(host::Hardware { hostname: Some(self.name.clone()), nics: nics.collect() });
+        Ok(())
+    }
+
+    async fn provision(&mut self) -> Result<()> {
+        let wanted = self.object.spec.image.clone().context("the host has no image")?;
+        let drive = config_drive::for_host(&self.site.client, &self.object).await?;
+        let image = self.site.images.fetch(&wanted).await.context("Image provisioning failed")?;
+        // An earlier attempt may have got half way.
+        self.power(false).await?;
+        self.site.hardware.wipe(&self.name).await?;
+        self.site.hardware.write(&self.name, &image, &drive).await?;
+        self.site.written.lock().push(Written { host: self.name.clone(), url: wanted.url });
+        self.power(true).await
+    }
+
+    async fn power(&mut self, on: bool) -> Result<()> {
+        let hardware = &self.site.hardware;
+        if on { hardware.power_on(&self.name) } else { hardware.power_off(&self.name) }.await?;
+        self.status.powered_on = on;
+        Ok(())
+    }
+
+    fn enter(&mut self, next: HostState) -> Progress {
+        let now = Some(Time(Timestamp::now()));
+        let BareMetalHostStatus { provisioning, operation_history: history, .. } = &mut self.status;
+        match provisioning.state {
+            HostState::Provisioning => history.provision.end.clone_from(&now),
+            HostState::Deprovisioning => {
+                history.deprovision.end.clone_from(&now);
+                provisioning.image = None;
+            }
+            _ => {}
+        }
+        match next {
+            HostState::Provisioning => {
+                history.provision = Operation { start: now, end: None };
+                provisioning.image.clone_from(&self.object.spec.image);
+            }
+            HostState::Deprovisioning => {
+                history.deprovision = Operation { start: now, end: None };
+                self.knobs.send_if_modified(|knobs| std::mem::take(&mut knobs.power_lost));
+            }
+            _ => {}
+        }
+        provisioning.state = next;
+        self.entered = Instant::now();
+        self.clear_error();
+        Progress::Done
+    }
+
+    fn clear_error(&mut self) {
+        self.status.operational_status = Some("OK".into());
+        self.status.error_type = None;
+        self.status.error_message.clear();
+        self.status.error_count = 0;
+    }
+
+    fn fail(&mut self, state: HostState, error: &anyhow::Error) -> Progress {
+        let kind = match state {
+            HostState::Inspecting => "inspection error",
+            HostState::Provisioned => "power management error",
+            _ => "provisioning error",
+        };
+        self.status.operational_status = Some("error".into());
+        self.status.error_type = Some(kind.into());
+        self.status.error_message = format!("{error:#}");
+        self.status.error_count += 1;
+        Progress::Wait(RETRY)
+    }
+
+    async fn report(&mut self) -> kube::Result<()> {
+        if self.status != self.reported {
+            let status =
+                json!({"apiVersion": "metal3.io/v1alpha1", "kind": "BareMetalHost", "status": self.status});
+            let params = PatchParams::apply("baremetal-operator").force();
+            self.site.hosts().patch_status(&self.name, &params, &Patch::Apply(status)).await?;
+            self.reported = self.status.clone();
+        }
+        Ok(())
+    }
+}
+
+fn holds(outcome: &Outcome) -> Result<bool> {
+    match outcome {
+        Outcome::Succeed => Ok(false),
+        Outcome::Hold => Ok(true),
+        Outcome::Fail(message) => bail!("{message}"),
+    }
+}

@@ -1,0 +1,216 @@
+//! A real management cluster with no nodes: etcd, kube-apiserver and kube-controller-manager on loopback.
+
+mod manager;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, CustomResourceExt};
+use refit_api::Version;
+use refit_api::host::BareMetalHost;
+use serde_json::{Value, json};
+use tokio::process::{Child, Command};
+
+pub use self::manager::Manager;
+use crate::sandbox::{Sandbox, free_address};
+use crate::tools;
+use crate::wait::retry;
+
+const VERSION: Version = Version::new(1, 34, 3);
+const START_DEADLINE: Duration = Duration::from_secs(120);
+
+/// The programs that make up a management cluster.
+pub struct Programs {
+    pub refit: PathBuf,
+    etcd: PathBuf,
+    kubernetes: PathBuf,
+}
+
+impl Programs {
+    pub async fn provide() -> Result<Self> {
+        let etcd = tools::provide(&["etcd"]).await?.join("etcd");
+        Ok(Self { etcd, kubernetes: tools::kubernetes(&VERSION).await?, refit: tools::refit().await? })
+    }
+
+    pub fn kubectl(&self) -> PathBuf {
+        self.kubernetes.join("kubectl")
+    }
+}
+
+pub struct Management {
+    /// Has every right. Managers never get it.
+    pub client: Client,
+    pub programs: Programs,
+    pub sandbox: Sandbox,
+    address: SocketAddr,
+    certificate: String,
+    servers: Vec<Child>,
+}
+
+impl Management {
+    /// Starts the servers and installs refit's CRDs and roles.
+    pub async fn start(programs: Programs) -> Result<Self> {
+        // Fails only if a provider is installed already.
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        let sandbox = Sandbox::new(&std::env::temp_dir())?;
+        let address = free_address()?;
+        let serving = rcgen::generate_simple_self_signed([address.ip().to_string()])?;
+        let accounts = rcgen::KeyPair::generate()?;
+        let mut token = [0; 16];
+        aws_lc_rs::rand::fill(&mut token)?;
+        let token = hex::encode(token);
+        let certificate = serving.cert.pem();
+        let admin = kubeconfig(address, &certificate, &token);
+        for (name, text) in [
+            ("serving.crt", &certificate),
+            ("serving.key", &serving.signing_key.serialize_pem()),
+            ("accounts.pub", &accounts.public_key_pem()),
+            ("accounts.key", &accounts.serialize_pem()),
+            ("tokens.csv", &format!("{token},admin,admin,system:masters\n")),
+            ("admin.kubeconfig", &admin),
+        ] {
+            std::fs::write(sandbox.path().join(name), text)?;
+        }
+        let client = client(&admin).await?;
+        let mut management = Self { client, programs, sandbox, address, certificate, servers: Vec::new() };
+        management.start_api_server().await?;
+        management.install().await?;
+        // Only now, since the garbage collector looks for new kinds just twice a minute.
+        management.start_controllers()?;
+        Ok(management)
+    }
+
+    pub fn admin_kubeconfig(&self) -> PathBuf {
+        self.sandbox.path().join("admin.kubeconfig")
+    }
+
+    fn log_of(&self, program: &Path) -> PathBuf {
+        self.sandbox.path().join(program.file_name().unwrap_or_default()).with_extension("log")
+    }
+
+    fn serve(&mut self, program: &Path, flags: &[&str]) -> Result<()> {
+        let mut command = Command::new(program);
+        command.args(flags).current_dir(self.sandbox.path());
+        self.servers.push(self.sandbox.spawn_logged(&mut command, &self.log_of(program))?);
+        Ok(())
+    }
+
+    async fn start_api_server(&mut self) -> Result<()> {
+        let (etcd, api_server) =
+            (self.programs.etcd.clone(), self.programs.kubernetes.join("kube-apiserver"));
+        let (clients, peers) = (format!("http://{}", free_address()?), format!("http://{}", free_address()?));
+        self.serve(
+            &etcd,
+            &[
+                "--data-dir=etcd",
+                "--unsafe-no-fsync",
+                &format!("--listen-client-urls={clients}"),
+                &format!("--advertise-client-urls={clients}"),
+                &format!("--listen-peer-urls={peers}"),
+                &format!("--initial-advertise-peer-urls={peers}"),
+                &format!("--initial-cluster=default={peers}"),
+            ],
+        )?;
+        self.serve(
+            &api_server,
+            &[
+                &format!("--etcd-servers={clients}"),
+                &format!("--bind-address={}", self.address.ip()),
+                &format!("--advertise-address={}", self.address.ip()),
+                &format!("--secure-port={}", self.address.port()),
+                "--endpoint-reconciler-type=none",
+                "--service-cluster-ip-range=10.96.0.0/24",
+                "--tls-cert-file=serving.crt",
+                "--tls-private-key-file=serving.key",
+                "--token-auth-file=tokens.csv",
+                "--authorization-mode=RBAC",
+                "--service-account-issuer=https://kubernetes.default.svc",
+                "--service-account-key-file=accounts.pub",
+                "--service-account-signing-key-file=accounts.key",
+                // With conda-forge's etcd 3.4, watches through the cache can stall.
+                "--watch-cache=false",
+            ],
+        )?;
+        let ready = retry(START_DEADLINE, || async {
+            self.client.request_text(http::Request::get("/readyz").body(Vec::new())?).await?;
+            Ok(Api::<Namespace>::all(self.client.clone()).get("default").await?)
+        });
+        ready.await.map(drop).with_context(|| {
+            let logs = [&etcd, &api_server].map(|program| tools::tail(&self.log_of(program), 10));
+            format!("the management API server did not start:\n{}", logs.join("\n"))
+        })
+    }
+
+    fn start_controllers(&mut self) -> Result<()> {
+        self.serve(
+            &self.programs.kubernetes.join("kube-controller-manager"),
+            &[
+                "--kubeconfig=admin.kubeconfig",
+                "--controllers=garbagecollector,clusterrole-aggregation",
+                "--leader-elect=false",
+                "--secure-port=0",
+                "--kube-api-qps=200",
+                "--kube-api-burst=400",
+            ],
+        )
+    }
+
+    async fn install(&self) -> Result<()> {
+        let hosts = self.sandbox.path().join("baremetalhosts.json");
+        std::fs::write(&hosts, host_crd()?.to_string())?;
+        for path in [tools::in_checkout("config/crd"), hosts, tools::in_checkout("config/rbac")] {
+            tools::output(self.kubectl().args(["create", "--validate=false", "--filename"]).arg(path))
+                .await?;
+        }
+        tools::output(self.kubectl().args(["wait", "crd", "--all", "--for=condition=Established"])).await?;
+        Ok(())
+    }
+
+    fn kubectl(&self) -> Command {
+        let mut command = Command::new(self.programs.kubectl());
+        command.arg("--kubeconfig").arg(self.admin_kubeconfig());
+        command.arg("--cache-dir").arg(self.sandbox.path().join("kubectl")).stderr(Stdio::piped());
+        command
+    }
+}
+
+/// refit's type knows only some of a BareMetalHost's fields, so this CRD keeps whatever it is given.
+fn host_crd() -> Result<Value> {
+    let mut crd = serde_json::to_value(BareMetalHost::crd())?;
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"] =
+        json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    Ok(crd)
+}
+
+fn kubeconfig(address: SocketAddr, certificate: &str, token: &str) -> String {
+    let cluster = json!({
+        "server": format!("https://{address}"),
+        "certificate-authority-data": BASE64_STANDARD.encode(certificate),
+    });
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "management", "cluster": cluster}],
+        "users": [{"name": "user", "user": {"token": token}}],
+        "contexts": [{"name": "management", "context": {"cluster": "management", "user": "user"}}],
+        "current-context": "management",
+    });
+    config.to_string()
+}
+
+/// A client that uses no proxy and leaves retrying to its caller.
+pub(crate) async fn client(kubeconfig: &str) -> Result<Client> {
+    let options = KubeConfigOptions::default();
+    let mut config =
+        kube::Config::from_custom_kubeconfig(Kubeconfig::from_yaml(kubeconfig)?, &options).await?;
+    config.proxy_url = None;
+    config.default_retry = false;
+    config.connect_timeout = Some(Duration::from_secs(3));
+    Ok(config.try_into()?)
+}

@@ -1,0 +1,82 @@
+//! Runs scenarios as `cargo test` would.
+//!
+//! By default all of them run on simulated hosts, a few at a time. With `REFIT_BACKEND=lab`, those
+//! marked for the lab run on real hosts, one at a time.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use futures::future::BoxFuture;
+use libtest_mimic::{Arguments, Trial};
+
+use crate::bed::{Backend, Bed};
+use crate::lab;
+use crate::management::{Management, Programs};
+
+/// Simulated scenarios spend most of their time waiting, so this need not follow the number of cores.
+const AT_ONCE: usize = 4;
+
+pub struct Scenario {
+    pub name: String,
+    /// Whether it runs on real hosts as well.
+    pub lab: bool,
+    run: Box<dyn FnOnce(Bed) -> BoxFuture<'static, Result<()>> + Send>,
+}
+
+impl Scenario {
+    pub fn new<F>(name: impl Into<String>, run: impl FnOnce(Bed) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        Self { name: name.into(), lab: false, run: Box::new(|bed| Box::pin(run(bed))) }
+    }
+
+    pub fn also_in_lab(self) -> Self {
+        Self { lab: true, ..self }
+    }
+}
+
+/// A [`Scenario`] named after its function, an `async fn(Bed) -> Result<()>`.
+#[macro_export]
+macro_rules! scenario {
+    ($function:ident) => {
+        $crate::runner::Scenario::new(stringify!($function), $function)
+    };
+}
+
+pub fn main(mut scenarios: Vec<Scenario>) -> Result<ExitCode> {
+    let mut arguments = Arguments::from_args();
+    let backend = match std::env::var("REFIT_BACKEND").as_deref() {
+        Ok("lab") => Backend::Lab,
+        Ok("simulated") | Err(_) => Backend::Simulated,
+        Ok(other) => bail!("REFIT_BACKEND is {other:?}: set it to lab or simulated"),
+    };
+    if backend == Backend::Lab {
+        scenarios.retain(|scenario| scenario.lab);
+        arguments.test_threads = Some(1);
+    }
+    arguments.test_threads.get_or_insert(AT_ONCE);
+    scenarios.sort_by(|a, b| a.name.cmp(&b.name));
+
+    let idle: Vec<_> = scenarios.iter().map(|scenario| Trial::test(&scenario.name, || Ok(()))).collect();
+    if arguments.list || idle.iter().all(|trial| arguments.is_filtered_out(trial)) {
+        ensure!(arguments.list || backend != Backend::Lab, "no lab scenario has that in its name");
+        // Nothing will run, so no server is needed.
+        return Ok(libtest_mimic::run(&arguments, idle).exit_code());
+    }
+
+    let runtime = tokio::runtime::Runtime::new()?;
+    if backend == Backend::Lab
+        && let Some(outcome) = runtime.block_on(lab::enter(&lab::VERSIONS))?
+    {
+        return Ok(outcome);
+    }
+    let management =
+        Arc::new(runtime.block_on(async { Management::start(Programs::provide().await?).await })?);
+    let trials = scenarios.into_iter().map(|Scenario { name, run, .. }| {
+        let (management, runtime) = (management.clone(), runtime.handle().clone());
+        Trial::test(name.clone(), move || Ok(runtime.block_on(Bed::run(management, backend, &name, run))?))
+    });
+    Ok(libtest_mimic::run(&arguments, trials.collect()).exit_code())
+}
