@@ -30,7 +30,7 @@ pub use self::view::{Guard, View};
 pub use self::workload::{Web, WebReport, is_ready};
 use crate::driver::{Driver, Hardware, ImageLabel, Images};
 use crate::management::{Management, Manager};
-use crate::{lab, tools};
+use crate::{lab, sim, tools};
 
 /// The name of the Cluster, its Metal3Cluster and its KubeadmControlPlane.
 pub const CLUSTER: &str = "lab";
@@ -52,7 +52,7 @@ pub enum Backend {
 impl Backend {
     async fn rack(self) -> Result<Arc<dyn Hardware>> {
         Ok(match self {
-            Self::Simulated => bail!("there are no simulated hosts yet"),
+            Self::Simulated => Arc::new(sim::Rack::new()?),
             Self::Lab => Arc::new(lab::Rack::new().await?),
         })
     }
