@@ -35,7 +35,7 @@ pub struct Manager {
     pub log: PathBuf,
     pub health: SocketAddr,
     pub metrics: SocketAddr,
-    webhook: SocketAddr,
+    pub webhook: SocketAddr,
     process: Mutex<Option<Child>>,
 }
 
@@ -96,11 +96,26 @@ impl Manager {
         Ok(())
     }
 
-    /// Starts the process, with these flags besides the usual ones, and waits until it is ready.
-    pub async fn start(&self, flags: &[&str]) -> Result<()> {
+    /// Another manager for the same namespace and webhook configurations. The API server does not call it.
+    pub fn replica(&self) -> Result<Self> {
+        let health = free_address()?;
+        Ok(Self {
+            management: self.management.clone(),
+            namespace: self.namespace.clone(),
+            kubeconfig: self.kubeconfig.clone(),
+            log: self.log.with_extension(format!("{}.log", health.port())),
+            health,
+            metrics: free_address()?,
+            webhook: free_address()?,
+            process: Mutex::default(),
+        })
+    }
+
+    /// Starts the process, with these flags on top of the usual ones.
+    pub fn spawn(&self, flags: &[&str]) -> Result<()> {
         ensure!(self.process.lock().is_none(), "the manager is running already");
         let mut command = Command::new(&self.management.programs.refit);
-        command.arg("manager").arg("--kubeconfig").arg(&self.kubeconfig).args(flags).env("NO_COLOR", "1");
+        command.arg("manager").arg("--kubeconfig").arg(&self.kubeconfig).env("NO_COLOR", "1");
         command.args(["--namespace", &self.namespace, "--webhook-configuration", &self.namespace]);
         // Every manager here would compete for the same Leases.
         command.arg("--leader-elect=false");
@@ -108,8 +123,13 @@ impl Manager {
         {
             command.arg(format!("--{name}-addr={address}"));
         }
-        *self.process.lock() = Some(self.management.sandbox.spawn_logged(&mut command, &self.log)?);
+        *self.process.lock() = Some(self.management.sandbox.spawn_logged(command.args(flags), &self.log)?);
+        Ok(())
+    }
 
+    /// As [`Self::spawn`], and waits until it is ready.
+    pub async fn start(&self, flags: &[&str]) -> Result<()> {
+        self.spawn(flags)?;
         let http = reqwest::Client::builder().no_proxy().build()?;
         let probe = || async {
             if self.exit_status().is_none() {
@@ -140,9 +160,19 @@ impl Manager {
     }
 
     async fn end(&self, signal: Signal) -> Result<ExitStatus> {
+        self.signal(signal)?;
+        self.ended().await
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
         self.check()?;
+        let id = self.process.lock().as_ref().and_then(Child::id).context("the manager is not running")?;
+        Ok(kill(Pid::from_raw(id.try_into()?), signal)?)
+    }
+
+    /// Waits for the process to end.
+    pub async fn ended(&self) -> Result<ExitStatus> {
         let mut process = self.process.lock().take().context("the manager is not running")?;
-        kill(Pid::from_raw(process.id().context("the manager has ended")?.try_into()?), signal)?;
         Ok(tokio::time::timeout(STOP_DEADLINE, process.wait())
             .await
             .context("the manager did not stop")??)

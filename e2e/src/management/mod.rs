@@ -172,7 +172,7 @@ impl Management {
         Ok(())
     }
 
-    fn kubectl(&self) -> Command {
+    pub fn kubectl(&self) -> Command {
         let mut command = Command::new(self.programs.kubectl());
         command.arg("--kubeconfig").arg(self.admin_kubeconfig());
         command.arg("--cache-dir").arg(self.sandbox.path().join("kubectl")).stderr(Stdio::piped());
