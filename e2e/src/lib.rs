@@ -4,6 +4,7 @@ pub mod bed;
 pub mod driver;
 pub mod lab;
 pub mod management;
+pub mod observer;
 pub mod runner;
 pub mod sandbox;
 pub mod sim;

@@ -30,6 +30,7 @@ pub use self::view::{Guard, View};
 pub use self::workload::{Web, WebReport, is_ready};
 use crate::driver::{Driver, Hardware, ImageLabel, Images};
 use crate::management::{Management, Manager};
+use crate::observer::Observer;
 use crate::{lab, sim, tools};
 
 /// The name of the Cluster, its Metal3Cluster and its KubeadmControlPlane.
@@ -77,6 +78,7 @@ pub struct Parts {
     pub client: Client,
     pub manager: Manager,
     pub driver: Driver,
+    pub observer: Observer,
     rack: Arc<dyn Hardware>,
     tracker: Tracker,
     urls: tokio::sync::Mutex<HashMap<ImageLabel, String>>,
@@ -112,6 +114,11 @@ impl Bed {
         };
         let outcome = AssertUnwindSafe(watched).catch_unwind().await;
         let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("the scenario panicked")));
+        // A broken invariant may be why the scenario failed, so it is told either way.
+        let outcome = match (outcome, bed.observer.check().await) {
+            (Err(error), Err(broken)) => Err(anyhow!("{error:#}\n{broken:#}")),
+            (outcome, invariants) => outcome.and(invariants),
+        };
         let outcome = outcome.map_err(|error| anyhow!("{error:#}\n\n{}", bed.report()));
         outcome.and(bed.manager.uninstall().await).and(bed.driver.shut_down().await)
     }
@@ -140,6 +147,7 @@ impl Bed {
             ),
             manager: Manager::install(management, &namespace, log).await?,
             tracker: Tracker::start(&client, &namespace),
+            observer: Observer::start(client.clone(), &namespace, rack.clone()),
             urls: Default::default(),
             backend,
             namespace,

@@ -27,8 +27,8 @@ pub struct State {
     pub store: Store,
     /// `None` if etcd is external.
     pub etcd: Option<Etcd>,
-    /// Every state that etcd has been in, oldest first.
-    pub etcd_history: Vec<Etcd>,
+    /// Every state that etcd has been in and since when, oldest first.
+    pub etcd_history: Vec<(Instant, Etcd)>,
     pub etcd_alarm: Option<String>,
     pub hosts: BTreeMap<IpAddr, Software>,
     pub vip_holder: Option<IpAddr>,
@@ -101,8 +101,10 @@ impl Cluster {
         let revision = state.store.revision();
         let result = change(&mut state);
         state.place_vip();
-        if let Some(etcd) = state.etcd.clone().filter(|etcd| state.etcd_history.last() != Some(etcd)) {
-            state.etcd_history.push(etcd);
+        if let Some(etcd) = state.etcd.clone()
+            && state.etcd_history.last().is_none_or(|(_, last)| *last != etcd)
+        {
+            state.etcd_history.push((Instant::now(), etcd));
         }
         if state.store.revision() != revision {
             self.changed.send_replace(());

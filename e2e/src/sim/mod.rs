@@ -24,7 +24,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures::FutureExt;
@@ -97,8 +97,8 @@ impl Rack {
         self.change(|state| state.etcd_alarm = alarm.map(Into::into))
     }
 
-    /// Every state that stacked etcd has been in, oldest first.
-    pub fn etcd_history(&self) -> Vec<Etcd> {
+    /// Every state that stacked etcd has been in and since when, oldest first.
+    pub fn etcd_history(&self) -> Vec<(Instant, Etcd)> {
         self.look(|state| state.etcd_history.clone())
     }
 

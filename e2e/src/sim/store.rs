@@ -24,7 +24,6 @@ macro_rules! kinds {
 }
 
 kinds! {
-    NAMESPACE = "v1" "Namespace" "namespaces" false;
     NODE = "v1" "Node" "nodes" false;
     POD = "v1" "Pod" "pods" true;
     SECRET = "v1" "Secret" "secrets" true;
@@ -36,6 +35,8 @@ kinds! {
     BUDGET = "policy/v1" "PodDisruptionBudget" "poddisruptionbudgets" true;
     ROLE_BINDING = "rbac.authorization.k8s.io/v1" "ClusterRoleBinding" "clusterrolebindings" false;
     ATTACHMENT = "storage.k8s.io/v1" "VolumeAttachment" "volumeattachments" false;
+    // Last, because the paths of namespaced kinds begin as its own do.
+    NAMESPACE = "v1" "Namespace" "namespaces" false;
 }
 
 pub const SYSTEM: &str = "kube-system";
