@@ -3,6 +3,7 @@
 //! A [`Workload`] keeps a [`Session`] open to whichever API server answers. This crate observes and
 //! acts; the planner decides.
 
+pub mod addons;
 mod connection;
 mod error;
 pub mod etcd;
