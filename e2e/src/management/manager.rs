@@ -42,10 +42,7 @@ pub struct Manager {
 impl Manager {
     /// Prepares a manager's credentials and webhooks. It does not run until [`Self::start`].
     pub async fn install(management: Arc<Management>, namespace: &str, log: PathBuf) -> Result<Self> {
-        let request = ["--namespace=refit-system", "create", "token", "refit-manager", "--duration=720h"];
-        let token = tools::output(management.kubectl().args(request)).await?;
-        let path = management.sandbox.path().join(format!("{namespace}.kubeconfig"));
-        std::fs::write(&path, kubeconfig(management.address, &management.certificate, token.trim()))?;
+        let path = credentials(&management, "refit-manager", namespace).await?;
         let manager = Self {
             management,
             namespace: namespace.into(),
@@ -109,6 +106,26 @@ impl Manager {
             webhook: free_address()?,
             process: Mutex::default(),
         })
+    }
+
+    /// A replica under an account of its own, which has one role's rights and no other's.
+    pub async fn confined_to(&self, role: &str) -> Result<Self> {
+        let account = format!("{}-{role}", self.namespace);
+        let create = || {
+            let mut command = self.management.kubectl();
+            command.args(["--namespace=refit-system", "create"]);
+            command
+        };
+        tools::output(create().args(["serviceaccount", &account])).await?;
+        for rights in [role, "runtime"] {
+            let binding =
+                [format!("--clusterrole=refit-{rights}"), format!("--serviceaccount=refit-system:{account}")];
+            tools::output(
+                create().args(["clusterrolebinding", &format!("{account}-{rights}")]).args(binding),
+            )
+            .await?;
+        }
+        Ok(Self { kubeconfig: credentials(&self.management, &account, &account).await?, ..self.replica()? })
     }
 
     /// Starts the process, with these flags on top of the usual ones.
@@ -199,6 +216,15 @@ impl Manager {
             .await?;
         Ok(())
     }
+}
+
+/// Writes a kubeconfig for a ServiceAccount of refit-system.
+async fn credentials(management: &Management, account: &str, file: &str) -> Result<PathBuf> {
+    let request = ["--namespace=refit-system", "create", "token", account, "--duration=720h"];
+    let token = tools::output(management.kubectl().args(request)).await?;
+    let path = management.sandbox.path().join(format!("{file}.kubeconfig"));
+    std::fs::write(&path, kubeconfig(management.address, &management.certificate, token.trim()))?;
+    Ok(path)
 }
 
 trait Global: Resource<DynamicType = ()> + Clone + std::fmt::Debug + Serialize + DeserializeOwned {}

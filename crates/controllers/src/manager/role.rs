@@ -31,7 +31,7 @@ impl Role {
     pub(super) async fn run(self, ctx: Arc<Context>) {
         match self {
             Self::Core => ctx.shutdown.cancelled().await,
-            Self::Bootstrap => ctx.shutdown.cancelled().await,
+            Self::Bootstrap => crate::bootstrap::run(ctx).await,
             Self::ControlPlane => ctx.shutdown.cancelled().await,
             Self::Infrastructure => ctx.shutdown.cancelled().await,
         }
