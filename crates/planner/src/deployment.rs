@@ -179,7 +179,10 @@ impl State {
     fn wait(&self) -> Option<Blocker> {
         let incomplete = || self.sets().filter(|set| set.footprint() != set.survivors().len());
         let by_sets = incomplete().filter_map(|set| set.blocker.clone());
-        let by_machines = unavailable(self.sets().flat_map(|set| &set.machines));
+        // An outdated Machine that is down does not hide that nothing will replace it.
+        let left_alone = |machine: &Replica| self.strategy == Strategy::OnDelete && !machine.deleting;
+        let old = self.old.iter().flat_map(|set| &set.machines).filter(|machine| !left_alone(machine));
+        let by_machines = unavailable(old.chain(self.current.iter().flat_map(|set| &set.machines)));
         let catching_up = incomplete().map(|set| {
             let message = format!("it is scaling to {}", words::count(set.replicas, "machine"));
             let remedy = "if this lasts, read the MachineSet's conditions";

@@ -25,11 +25,12 @@ impl View<'_> {
                 _ => blockers.push(machine.replica.wait()),
             }
         }
-        match Blocker::foremost(blockers) {
-            None => Ok(None),
-            // A released host can still join by itself until it loses power.
-            Some(blocker) => self.clear_strays().ok().flatten().map(Some).ok_or(blocker),
-        }
+        let Some(blocker) = Blocker::foremost(blockers) else { return Ok(None) };
+        // What holds them all at the hook may be the member of a machine that is due to go anyway.
+        let stalled = departing.iter().all(|machine| machine.departure == Some(Departure::AtHook));
+        let unblock = || self.delete(self.lost().filter(|_| stalled)?).ok();
+        // A released host can still join by itself until it loses power.
+        self.clear_strays().ok().flatten().or_else(unblock).map(Some).ok_or(blocker)
     }
 
     fn depart(&self, machine: &Machine) -> Result<Step, Blocker> {
@@ -58,7 +59,7 @@ impl View<'_> {
         }
         // A host on its way up may join after this look and then lose power. Beside two voters that
         // leaves a stray to clear. Beside one it ends the quorum, so the way in is barred first.
-        if machine.joined().is_none() && self.voters().count() == 1 && self.seats.fence.is_none() {
+        if machine.may_yet_join() && self.voters().count() == 1 && self.seats.fence.is_none() {
             return Ok(Step::Fence { via: self.best_voter(None)?.0.into() });
         }
         release
@@ -66,11 +67,8 @@ impl View<'_> {
 
     /// Removes members that no machine can hold, and the fence once it has nothing to bar.
     pub(super) fn clear_strays(&self) -> Result<Option<Step>, Blocker> {
-        let barred = self
-            .state
-            .machines
-            .iter()
-            .any(|machine| machine.departure.is_some() && machine.joined().is_none());
+        let barred =
+            self.state.machines.iter().any(|machine| machine.departure.is_some() && machine.may_yet_join());
         if let Some(fence) = self.seats.fence.filter(|_| !barred) {
             return self.remove(fence).map(Some);
         }
@@ -98,7 +96,7 @@ impl View<'_> {
 
     fn released_joiner(&self) -> Option<&Machine> {
         let running_free =
-            |machine: &&Machine| machine.departure == Some(Departure::Released) && machine.joined().is_none();
+            |machine: &&Machine| machine.departure == Some(Departure::Released) && machine.may_yet_join();
         self.state.machines.iter().find(running_free).filter(|_| self.seats.fence.is_none())
     }
 

@@ -78,9 +78,7 @@ impl<'a> View<'a> {
         if let Some(step) = self.clear_strays()? {
             return Ok(step);
         }
-        if let Some(machine) =
-            self.staying().find(|machine| machine.outdated.is_some() && self.is_lost(machine))
-        {
+        if let Some(machine) = self.lost() {
             return self.delete(machine);
         }
         self.resize()
@@ -88,6 +86,11 @@ impl<'a> View<'a> {
 
     fn staying(&self) -> impl Iterator<Item = &'a Machine> + Clone + use<'a> {
         self.state.machines.iter().filter(|machine| machine.departure.is_none())
+    }
+
+    /// An outdated machine that need not wait for its turn.
+    fn lost(&self) -> Option<&'a Machine> {
+        self.staying().find(|machine| machine.outdated.is_some() && self.is_lost(machine))
     }
 
     fn initialize(&self) -> Result<Step, Blocker> {

@@ -35,10 +35,15 @@ impl<'a> Seats<'a> {
         seats.pair(|machine, member| {
             member.peer_urls.iter().any(|url| machine.addresses.iter().any(|a| a == host_of(url)))
         });
-        if let ([machine], [_]) = (seats.unseated.as_slice(), seats.strays.as_slice())
-            && machine.progress == Progress::Joining
-        {
-            seats.pair(|_, _| true);
+        if let [stray] = seats.strays.as_slice() {
+            // A member that has started bears its Node's name, so it is not that of a machine with another.
+            let mut candidates =
+                seats.unseated.iter().filter(|machine| stray.name.is_none() || machine.joined().is_none());
+            if let (Some(&only), None) = (candidates.next(), candidates.next())
+                && only.progress == Progress::Joining
+            {
+                seats.pair(|machine, _| machine == only);
+            }
         }
         seats
     }

@@ -112,6 +112,12 @@ impl Machine {
             Progress::Hostless | Progress::Joining => None,
         }
     }
+
+    /// Whether kubeadm may still be at work on its host. A Node does not rule that out: a kubelet that
+    /// talks to the cluster's endpoint registers before its etcd member is added.
+    pub(super) fn may_yet_join(&self) -> bool {
+        self.joined().is_none_or(|joined| !joined.components.is_healthy())
+    }
 }
 
 impl Departure {
