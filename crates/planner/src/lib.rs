@@ -9,6 +9,7 @@ pub mod control_plane;
 pub mod deletion;
 pub mod deployment;
 pub mod drain;
+pub mod forecast;
 pub mod host;
 pub mod kubeadm_config;
 pub mod machine_set;

@@ -1,4 +1,17 @@
-//! The rules that hosts and etcd follow, written once for forecasts, model tests and simulated hosts.
+//! The rules that hosts and etcd follow, written once for forecasts, model tests and simulated hosts,
+//! and a [`World`] in which the planners run against them.
 
+mod decide;
 pub mod etcd;
 pub mod host;
+mod objects;
+mod observe;
+mod server;
+mod world;
+mod write;
+
+pub use self::decide::Controller;
+pub use self::objects::{ControlPlane, Deletion, Machine, Owner, Pool, Set, Spec, Template};
+pub use self::server::{Failure, Server, Stage, System};
+pub use self::world::{Action, World};
+pub use self::write::Write;

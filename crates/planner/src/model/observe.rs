@@ -1,0 +1,195 @@
+//! Each planner's state, as its controller would read it from a [`World`].
+
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use refit_api::Version;
+use refit_api::metal3::Metal3Machine;
+
+use super::{Deletion, Failure, Machine, Owner, Server, Stage, Template, World};
+use crate::control_plane::{self, Departure, Etcd, Joined, Progress};
+use crate::host::{self, Host};
+use crate::membership::{Member, Membership};
+use crate::{Blocker, Code, Health, Replica, deployment, machine_set, preflight};
+
+pub(super) const CONTROL_PLANE: &str = "control-plane";
+
+fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(second).unwrap_or_default()
+}
+
+impl World {
+    pub fn owned_by(&self, owner: &Owner) -> impl Iterator<Item = (&String, &Machine)> {
+        self.machines.iter().filter(move |(_, machine)| machine.owner == *owner)
+    }
+
+    /// The host that this Machine has claimed, and its name.
+    pub fn server_of(&self, machine: &str) -> Option<(&String, &Server)> {
+        self.servers.iter().find(|(_, server)| {
+            server.object.spec.consumer_ref.as_ref().is_some_and(|by| by.name.as_deref() == Some(machine))
+        })
+    }
+
+    /// The versions of the control-plane Machines that have a Node.
+    pub fn running_versions(&self) -> Vec<Version> {
+        let joined = self.owned_by(&Owner::ControlPlane).filter(|(_, machine)| machine.node.is_some());
+        joined.map(|(_, machine)| machine.template.version.clone()).collect()
+    }
+
+    pub fn control_plane_state(&self) -> control_plane::State {
+        let spec = &self.spec.control_plane;
+        let workers = self.machines.values().filter(|machine| machine.owner != Owner::ControlPlane);
+        control_plane::State {
+            name: CONTROL_PLANE.into(),
+            replicas: spec.replicas,
+            max_surge: spec.max_surge,
+            version: spec.template.version.clone(),
+            failure_domains: spec.failure_domains.clone(),
+            initialized: self.initialized,
+            machines: self.owned_by(&Owner::ControlPlane).map(|(name, m)| self.seen(name, m)).collect(),
+            etcd: self.etcd_state(),
+            oldest_worker: workers.map(|machine| &machine.template.version).min().cloned(),
+            hold: None,
+            now: self.now(),
+        }
+    }
+
+    pub fn deployment_state(&self, pool: &str) -> Option<deployment::State> {
+        let spec = self.spec.pools.get(pool)?;
+        let object = format!("MachineDeployment/{pool}");
+        let sets = self.sets.iter().filter(|(_, set)| set.pool == pool);
+        let raised = sets.clone().all(|(_, set)| set.template.version < spec.template.version);
+        let (mut current, mut old) = (None, Vec::new());
+        for (name, set) in sets {
+            let state = self.set_state(name)?;
+            let recorded = self.creating.get(&Owner::Set(name.clone()));
+            let seen = deployment::Set {
+                name: name.clone(),
+                replicas: set.replicas,
+                order: state.order,
+                creating: recorded.is_some_and(|machine| !self.machines.contains_key(machine)),
+                blocker: match machine_set::plan(&state) {
+                    machine_set::Step::Wait(blocker) => Some(blocker),
+                    _ => None,
+                },
+                machines: state.machines,
+            };
+            if set.template == spec.template { current = Some(seen) } else { old.push(seen) }
+        }
+        let hold = self.preflight(&object, &spec.template, raised);
+        let (replicas, strategy) = (spec.replicas, spec.strategy);
+        Some(deployment::State { object, replicas, strategy, paused: false, current, old, hold })
+    }
+
+    pub(super) fn set_state(&self, name: &str) -> Option<machine_set::State> {
+        let (set, owner) = (self.sets.get(name)?, Owner::Set(name.into()));
+        Some(machine_set::State {
+            replicas: set.replicas,
+            order: self.spec.pools.get(&set.pool)?.order,
+            machines: self.owned_by(&owner).map(|(name, machine)| self.replica(name, machine)).collect(),
+            hold: self.preflight(&format!("MachineSet/{name}"), &set.template, false),
+        })
+    }
+
+    pub(super) fn host_step(&self, machine: &Metal3Machine, hosts: &[Host]) -> host::Step {
+        let failure_domain = machine.spec.failure_domain.as_deref();
+        host::plan(&host::State { machine, hosts, failure_domain, hold: None, now: self.now() })
+    }
+
+    /// The Node and the availability that the Machine's status should show. `None` if nothing answers.
+    pub(super) fn status(&self, name: &str, machine: &Machine) -> Option<(Option<String>, bool)> {
+        let registered = self.server_of(name).and_then(|(host, server)| {
+            Some((host, server, server.system.as_ref().filter(|system| system.registered)?))
+        });
+        let available = registered.is_some_and(|(_, server, system)| match system.control_plane {
+            true => self.serves(server),
+            false => system.stage == Stage::Joined && server.failure != Some(Failure::Power),
+        });
+        let node = registered.map(|(host, ..)| host).or(machine.node.as_ref()).cloned();
+        self.api_is_up().then_some((node, available))
+    }
+
+    pub(super) fn now(&self) -> Timestamp {
+        at(self.serial)
+    }
+
+    fn preflight(&self, object: &str, template: &Template, raised: bool) -> Option<Blocker> {
+        let control_plane = preflight::ControlPlane {
+            name: CONTROL_PLANE.into(),
+            target: self.spec.control_plane.template.version.clone(),
+            running: self.running_versions(),
+        };
+        let version = Some(&template.version);
+        preflight::check(
+            preflight::Workers { object, version, raised, kubeadm: true, skip: "" },
+            &control_plane,
+        )
+        .err()
+    }
+
+    fn replica(&self, name: &str, machine: &Machine) -> Replica {
+        let available = machine.available && machine.deletion.is_none();
+        let waiting = machine.infrastructure.as_ref().filter(|_| !available);
+        let blocker = waiting.and_then(|object| match self.host_step(object, &self.cached_hosts) {
+            host::Step::Wait(blocker) => Some(blocker),
+            _ => None,
+        });
+        let (created, deleting) = (at(machine.created), machine.deletion.is_some());
+        Replica { name: name.into(), created, deleting, marked: false, available, blocker }
+    }
+
+    fn seen(&self, name: &str, machine: &Machine) -> control_plane::Machine {
+        let server = self.server_of(name);
+        let progress = match (&machine.node, server) {
+            (Some(node), _) => {
+                let dark = |(_, server): (_, &Server)| {
+                    server.system.is_none() || server.failure == Some(Failure::Power)
+                };
+                let components = match machine.available {
+                    true => Health::Healthy,
+                    false => Health::Failing("its API server is not ready".into()),
+                };
+                let silent = !machine.available && server.is_none_or(dark);
+                Progress::Joined(Joined { node: node.clone(), silent, components })
+            }
+            (None, Some(_)) => Progress::Joining,
+            (None, None) => Progress::Hostless,
+        };
+        let outdated = machine.template != self.spec.control_plane.template;
+        let inspected = server.filter(|_| self.addresses_known);
+        control_plane::Machine {
+            replica: self.replica(name, machine),
+            version: Some(machine.template.version.clone()),
+            outdated: outdated.then(|| "its template has changed".into()),
+            failure_domain: machine.failure_domain.clone(),
+            addresses: inspected.map(|(_, server)| server.object.name_any()).into_iter().collect(),
+            progress,
+            departure: machine.deletion.map(|deletion| match deletion {
+                _ if !machine.hooked => Departure::Released,
+                Deletion::AtHook => Departure::AtHook,
+                Deletion::Begun | Deletion::Drained => Departure::Draining,
+            }),
+        }
+    }
+
+    fn etcd_state(&self) -> Etcd {
+        if !self.api_is_up() {
+            let object = format!("KubeadmControlPlane/{CONTROL_PLANE}");
+            let (message, remedy) = ("no API server answers", "bring its hosts back");
+            return Etcd::Unreachable(Blocker::new(Code::WorkloadUnreachable, object, message, remedy));
+        }
+        if self.spec.control_plane.external_etcd {
+            return Etcd::External;
+        }
+        let members = self.etcd.members().iter().map(|member| {
+            // A member is reached through its pod, and there is no pod without a Node.
+            let system = member.name.as_ref().and_then(|host| self.servers.get(host)?.system.as_ref());
+            let health = match member.running && system.is_some_and(|system| system.registered) {
+                true => Health::Healthy,
+                false => Health::Unknown("does not answer".into()),
+            };
+            let (name, peer_urls) = (member.name.clone(), vec![member.peer_url.clone()]);
+            Member { id: member.id, name, peer_urls, learner: member.learner, health }
+        });
+        Etcd::Stacked(Membership { members: members.collect(), leader: self.etcd.leader() })
+    }
+}

@@ -1,0 +1,7 @@
+//! The planners, by example and under seeded faults.
+
+// Helpers fail a test as its own assertions do, but clippy knows only `#[test]` functions for tests.
+#![cfg(test)]
+
+mod fixtures;
+mod seeded;

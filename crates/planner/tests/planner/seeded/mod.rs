@@ -1,0 +1,71 @@
+//! Random interleavings of the controllers, the hosts, an operator and faults.
+//!
+//! `REFIT_MODEL_SEEDS=5000` runs that many seeds for each kind of cluster, and `REFIT_MODEL_SEED=17` one.
+
+mod invariants;
+mod operator;
+mod run;
+
+use self::run::Run;
+
+const DEFAULT_SEEDS: u64 = 25;
+
+fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
+}
+
+fn explore(members: usize, external_etcd: bool) {
+    let all = 0..setting("REFIT_MODEL_SEEDS").unwrap_or(DEFAULT_SEEDS);
+    let failure = |seed| {
+        let mut run = Run::new(seed, members, external_etcd);
+        let violation = run.play().err()?;
+        Some((format!("REFIT_MODEL_SEED={seed}: {violation}"), run.trace))
+    };
+    let mut failures: Vec<_> =
+        setting("REFIT_MODEL_SEED").map_or(all, |seed| seed..seed + 1).filter_map(failure).take(20).collect();
+    failures.sort_by_key(|(_, trace)| trace.len());
+    if let Some((_, shortest)) = failures.first() {
+        let seeds: Vec<_> = failures.iter().map(|(seed, _)| seed.as_str()).collect();
+        panic!("{}\n\nThe trace is the first of these:\n{}", shortest.join("\n"), seeds.join("\n"));
+    }
+}
+
+#[test]
+fn the_invariants_hold_from_one_stacked_member() {
+    explore(1, false);
+}
+
+#[test]
+fn the_invariants_hold_from_three_stacked_members() {
+    explore(3, false);
+}
+
+#[test]
+fn the_invariants_hold_from_five_stacked_members() {
+    explore(5, false);
+}
+
+#[test]
+fn the_invariants_hold_from_one_machine_with_external_etcd() {
+    explore(1, true);
+}
+
+#[test]
+fn the_invariants_hold_from_three_machines_with_external_etcd() {
+    explore(3, true);
+}
+
+#[test]
+fn the_invariants_hold_from_five_machines_with_external_etcd() {
+    explore(5, true);
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let [first, second] = [(); 2].map(|()| {
+        let mut run = Run::new(1, 3, false);
+        run.play().unwrap();
+        (run.trace, run.world)
+    });
+    assert!(first == second);
+}

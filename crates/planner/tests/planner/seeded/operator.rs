@@ -1,0 +1,166 @@
+//! What operators and bad luck do to a cluster.
+
+use std::fmt;
+
+use fastrand::Rng;
+use refit_api::Version;
+use refit_api::cluster::DeletionOrder;
+use refit_planner::deployment::Strategy;
+use refit_planner::model::{Failure, Owner, Pool, Spec, Stage, Template, World};
+use refit_planner::{Blocker, Code, skew};
+
+use crate::fixtures;
+
+#[derive(Debug)]
+pub enum Event {
+    Edit(Spec),
+    Delete(String),
+    Fail(String, Failure),
+    Mend(String),
+    Election(u64),
+    AddHost,
+    Crash,
+}
+
+impl Event {
+    pub fn befall(&self, world: &mut World) {
+        match self {
+            Self::Edit(spec) => world.spec = spec.clone(),
+            Self::Delete(machine) => world.delete_machine(machine),
+            Self::Fail(host, failure) => world.set_failure(host, Some(*failure)),
+            Self::Mend(host) => world.set_failure(host, None),
+            // Only a running voter can win, and only with a quorum.
+            Self::Election(member) => world.etcd.move_leader(*member).unwrap_or_default(),
+            Self::AddHost => world.add_host(),
+            Self::Crash => world.crash(),
+        }
+    }
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self::Edit(Spec { control_plane: plane, pools }) = self else { return write!(f, "{self:?}") };
+        let brief =
+            |it: &Template| format!("{} {}{}", it.version, it.image, if it.broken { " broken" } else { "" });
+        write!(f, "Edit {}+{} {}", plane.replicas, plane.max_surge, brief(&plane.template))?;
+        pools.iter().try_for_each(|(name, pool)| {
+            write!(f, "; {name} {} {:?} {}", pool.replicas, pool.strategy, brief(&pool.template))
+        })
+    }
+}
+
+pub fn pool(rng: &mut Rng) -> Pool {
+    let order = [DeletionOrder::Random, DeletionOrder::Newest, DeletionOrder::Oldest][rng.usize(0..3)];
+    Pool { order, ..fixtures::pool(rng.usize(0..=4), strategy(rng)) }
+}
+
+fn strategy(rng: &mut Rng) -> Strategy {
+    match rng.u8(0..6) {
+        0 => Strategy::OnDelete,
+        _ => Strategy::rolling(rng.usize(0..=2), rng.usize(0..=2)),
+    }
+}
+
+/// Anything that may happen. `history` holds the specs so far, to revert to.
+pub fn trouble(rng: &mut Rng, world: &World, history: &[Spec]) -> Event {
+    let running = || {
+        let booted = world.servers.iter().filter_map(|(host, server)| Some((host, server.system.as_ref()?)));
+        booted.filter(|(_, system)| system.stage > Stage::Writing).map(|(host, _)| host.clone())
+    };
+    loop {
+        let event = match rng.u8(0..16) {
+            0..=5 => admit(world, edit(rng, &world.spec)),
+            6..=7 => admit(world, history[history.len().saturating_sub(rng.usize(2..=3))].clone()),
+            8..=9 => rng.choice(world.machines.keys()).cloned().map(Event::Delete),
+            10 => world.owned_by(&Owner::ControlPlane).last().map(|(name, _)| Event::Delete(name.clone())),
+            11..=12 => {
+                let failure = if rng.bool() { Failure::Power } else { Failure::Etcd };
+                rng.choice(running().collect::<Vec<_>>()).map(|host| Event::Fail(host, failure))
+            }
+            13 => rng.choice(failed(world).collect::<Vec<_>>()),
+            14 => rng.choice(world.etcd.members()).map(|member| Event::Election(member.id)),
+            _ => Some(Event::AddHost),
+        };
+        if let Some(event) = event {
+            return event;
+        }
+    }
+}
+
+fn edit(rng: &mut Rng, spec: &Spec) -> Spec {
+    let mut spec = spec.clone();
+    let plane = &mut spec.control_plane;
+    for _ in 0..rng.usize(1..=2) {
+        match (rng.u8(0..10), rng.choice(spec.pools.values_mut())) {
+            (0, _) if plane.external_etcd => plane.replicas = rng.usize(1..=5),
+            (0, _) => plane.replicas = [1, 3, 5][rng.usize(0..3)],
+            (1, _) => plane.max_surge = rng.usize(0..=1),
+            (2, Some(pool)) => pool.replicas = rng.usize(0..=4),
+            (3, Some(pool)) => pool.strategy = strategy(rng),
+            (4, Some(pool)) => pool.template.version = plane.template.version.clone(),
+            (5 | 6, Some(pool)) => change(rng, &mut pool.template),
+            _ => change(rng, &mut plane.template),
+        }
+    }
+    spec
+}
+
+fn change(rng: &mut Rng, template: &mut Template) {
+    let minor = template.version.minor();
+    match rng.u8(0..5) {
+        0 => template.version = Version::new(1, minor, rng.u64(0..3)),
+        1 => template.version = Version::new(1, minor + 1, 0),
+        kind => (template.image, template.broken) = (format!("image-{}", rng.u8(..)), kind == 2),
+    }
+}
+
+/// The edit, unless the webhook would refuse it.
+fn admit(world: &World, spec: Spec) -> Option<Event> {
+    let plane = &spec.control_plane;
+    let skew = skew::control_plane_target(&plane.template.version, &world.running_versions());
+    (skew.is_ok() && (plane.max_surge == 1 || plane.replicas >= 3)).then_some(Event::Edit(spec))
+}
+
+fn failed(world: &World) -> impl Iterator<Item = Event> {
+    let failed = world.servers.iter().filter(|(_, server)| server.failure.is_some());
+    failed.map(|(host, _)| Event::Mend(host.clone()))
+}
+
+/// Ends the faults: hosts come back, and broken templates are corrected.
+pub fn mend(world: &World) -> Vec<Event> {
+    let mut spec = world.spec.clone();
+    let pools = spec.pools.values_mut().map(|pool| &mut pool.template);
+    pools.chain([&mut spec.control_plane.template]).for_each(|template| template.broken = false);
+    failed(world).chain([Event::Edit(spec)]).collect()
+}
+
+/// What a blocker tells the operator to do, for those that only an operator can lift.
+pub fn remedy(world: &World, blocker: &Blocker) -> Option<Event> {
+    let mut spec = world.spec.clone();
+    match blocker.code {
+        Code::NoHostAvailable => {
+            let plane = &spec.control_plane;
+            let pools: usize =
+                spec.pools.values().map(|pool| pool.replicas + pool.strategy.max_surge()).sum();
+            let enough = (plane.replicas + plane.max_surge + pools).max(world.machines.len());
+            (world.servers.len() < enough).then_some(Event::AddHost)
+        }
+        Code::VersionSkew => {
+            let version = match blocker.object.starts_with("KubeadmControlPlane/") {
+                true => world.running_versions().into_iter().max()?,
+                false => spec.control_plane.template.version.clone(),
+            };
+            spec.pools.values_mut().for_each(|pool| pool.template.version = version.clone());
+            spec.control_plane.template.version = version;
+            (spec != world.spec).then_some(Event::Edit(spec))
+        }
+        Code::OnDelete => {
+            let pool = blocker.object.strip_prefix("MachineDeployment/")?;
+            let pool_spec = spec.pools.get(pool).filter(|pool| pool.strategy == Strategy::OnDelete)?;
+            let mut machines = super::invariants::machines_of(world, pool);
+            let (name, _) = machines.find(|(_, machine)| machine.template != pool_spec.template)?;
+            Some(Event::Delete(name.clone()))
+        }
+        _ => None,
+    }
+}
