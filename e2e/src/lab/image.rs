@@ -2,11 +2,14 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
 use anyhow::{Context, Result};
 use aws_lc_rs::digest::{self, SHA256};
 use serde_json::json;
 use tar::{Builder, EntryType, HeaderMode};
+use tokio::process::Command;
+use tokio::task::spawn_blocking;
 
 use super::VERSIONS;
 use crate::driver::{ImageLabel, file_header};
@@ -15,7 +18,8 @@ use crate::tools;
 /// Debian 13's etcd, as `e2e/manifests/cluster.yaml` names it.
 const ETCD_TAG: &str = "3.5.16-0";
 
-const ENABLED: [&str; 2] = ["import-images.service", "kubelet.service"];
+const PRELOAD: &str = include_str!("preload.sh");
+
 /// Units that would touch the shared kernel, or only waste time in a container.
 const MASKED: [&str; 12] = [
     "apt-daily-upgrade.timer",
@@ -45,9 +49,9 @@ pub async fn cached(label: &ImageLabel, host_os: &Path) -> Result<PathBuf> {
     if !path.exists() {
         std::fs::create_dir_all(&folder)?;
         // Built among the run's own files, so that an interrupted build is removed with them.
-        let draft = tempfile::NamedTempFile::new_in(super::isolation::folder()?)?.into_temp_path();
-        let built = tokio::task::spawn_blocking(move || recipe.build(&draft).map(|()| draft)).await?;
-        built.with_context(|| format!("cannot build {}", label.file_name()))?.persist(&path)?;
+        let workshop = tempfile::tempdir_in(super::isolation::folder()?)?;
+        let draft = recipe.build(workshop.path().into()).await;
+        std::fs::rename(draft.with_context(|| format!("cannot build {}", label.file_name()))?, &path)?;
     }
     Ok(path)
 }
@@ -77,23 +81,38 @@ struct Recipe {
 
 impl Recipe {
     fn fingerprint(&self) -> String {
-        let inputs = format!("{:?}", (include_str!("image.rs"), &self.settings, &self.host_os, VERSIONS));
+        let inputs =
+            format!("{:?}", (include_str!("image.rs"), PRELOAD, &self.settings, &self.host_os, VERSIONS));
         sha256(inputs.as_bytes())[..12].into()
     }
 
-    fn build(&self, path: &Path) -> Result<()> {
-        let mut image = self.label.begin_image(path)?;
+    async fn build(self, workshop: PathBuf) -> Result<PathBuf> {
+        let archives = workshop.join("archives");
+        let recipe = spawn_blocking(move || self.write_containers(&archives).map(|()| self)).await??;
+        let mut preload = Command::new("unshare");
+        preload.args([
+            "--mount",
+            "--net",
+            "--pid",
+            "--fork",
+            "--kill-child",
+            "sh",
+            "-c",
+            PRELOAD,
+            "preload.sh",
+        ]);
+        tools::output(preload.arg(&recipe.host_os).current_dir(&workshop).stderr(Stdio::piped())).await?;
+        spawn_blocking(move || recipe.assemble(&workshop)).await?
+    }
+
+    fn assemble(&self, workshop: &Path) -> Result<PathBuf> {
+        let path = workshop.join("image.tar");
+        let mut image = self.label.begin_image(&path)?;
         image.mode(HeaderMode::Deterministic);
         for (path, contents) in &self.settings {
             add(&mut image, path, contents)?;
         }
-        for unit in ENABLED {
-            link(
-                &mut image,
-                &format!("etc/systemd/system/multi-user.target.wants/{unit}"),
-                &format!("../{unit}"),
-            )?;
-        }
+        link(&mut image, "etc/systemd/system/multi-user.target.wants/kubelet.service", "../kubelet.service")?;
         for unit in MASKED {
             link(&mut image, &format!("etc/systemd/system/{unit}"), "/dev/null")?;
         }
@@ -101,9 +120,19 @@ impl Recipe {
             image.append_path_with_name(self.programs.join(name), format!("usr/local/bin/{name}"))?;
         }
 
-        let mut container = |name: &str, tags: &[String], layer: Builder<Vec<u8>>, command: &[&str]| {
+        image.append_dir_all("var/lib/containerd", workshop.join("containerd"))?;
+        image.finish()?;
+        Ok(path)
+    }
+
+    fn write_containers(&self, folder: &Path) -> Result<()> {
+        std::fs::create_dir(folder)?;
+        let container = |name: &str, tags: &[String], layer: Builder<Vec<u8>>, command: &[&str]| {
             let tags: Vec<_> = tags.iter().map(|tag| format!("registry.k8s.io/{name}:{tag}")).collect();
-            add(&mut image, format!("opt/images/{name}.tar"), &archive(&tags, &layer.into_inner()?, command)?)
+            anyhow::Ok(std::fs::write(
+                folder.join(format!("{name}.tar")),
+                archive(&tags, &layer.into_inner()?, command)?,
+            )?)
         };
         for name in ["kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
             container(
@@ -117,8 +146,7 @@ impl Recipe {
         container("kube-proxy", &VERSIONS.map(|version| version.image_tag()), self.kube_proxy()?, &[])?;
         container("etcd", &[ETCD_TAG.into()], self.layer("etcd", &self.host_os.join("usr/bin/etcd"))?, &[])?;
         let sleep = self.layer("sleep", &self.host_os.join("usr/bin/busybox"))?;
-        container("pause", &["3.10".into(), "3.10.1".into()], sleep, &["sleep", "2147483647"])?;
-        Ok(image.finish()?)
+        container("pause", &["3.10".into(), "3.10.1".into()], sleep, &["sleep", "2147483647"])
     }
 
     /// A container's files: one program, and the loader that even static Go programs may ask for.

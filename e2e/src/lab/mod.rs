@@ -52,6 +52,17 @@ impl Rack {
         tools::quietly("runc", &["exec", host, "sh", "-c", script]).await
     }
 
+    pub async fn vip_holder(&self) -> Result<Option<String>> {
+        let ports: Vec<_> =
+            self.servers.lock().iter().map(|(host, server)| (host.clone(), server.port())).collect();
+        for (host, port) in ports {
+            if port.has_vip().await? {
+                return Ok(Some(host));
+            }
+        }
+        Ok(None)
+    }
+
     fn server(&self, host: &str) -> Result<Arc<Server>> {
         self.servers.lock().get(host).cloned().with_context(|| format!("{host} has not been inspected"))
     }
@@ -93,7 +104,9 @@ impl Hardware for Rack {
         image: &'a Image,
         drive: &'a ConfigDrive,
     ) -> BoxFuture<'a, Result<()>> {
-        Box::pin(async move { self.server(host)?.write(&self.unpack(image).await?, &self.host_os, drive) })
+        Box::pin(
+            async move { self.server(host)?.write(&self.unpack(image).await?, &self.host_os, drive).await },
+        )
     }
 
     fn power_on<'a>(&'a self, host: &'a str) -> BoxFuture<'a, Result<()>> {

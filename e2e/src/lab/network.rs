@@ -72,6 +72,11 @@ impl Port {
         Ok(())
     }
 
+    pub async fn has_vip(self) -> Result<bool> {
+        Ok(self.namespace().exists()
+            && !ip(&format!("-n {} address show to {VIP}", self.name())).await?.is_empty())
+    }
+
     pub async fn disconnect(self) -> Result<()> {
         if self.namespace().exists() {
             // The cable is missing if connecting failed half way.

@@ -49,11 +49,20 @@ impl Server {
         self.chassis.port
     }
 
-    pub fn write(&self, image: &Path, host_os: &Path, drive: &ConfigDrive) -> Result<()> {
+    pub async fn write(&self, image: &Path, host_os: &Path, drive: &ConfigDrive) -> Result<()> {
         let Chassis { name, port, folder } = &self.chassis;
         let [root, upper, work] = ["root", "upper", "work"].map(|part| folder.join(part));
         for part in ["root", "upper", "work"].iter().chain(&bundle::VOLUMES) {
             std::fs::create_dir_all(folder.join(part))?;
+        }
+        // Links, since containerd never changes an image's files. Its databases it does change.
+        let (preloaded, own) = (image.join("var/lib/containerd"), folder.join("containerd"));
+        tools::output(Command::new("cp").arg("-alT").arg(&preloaded).arg(&own)).await?;
+        for database in
+            ["io.containerd.metadata.v1.bolt/meta.db", "io.containerd.snapshotter.v1.overlayfs/metadata.db"]
+        {
+            std::fs::remove_file(own.join(database))?;
+            std::fs::copy(preloaded.join(database), own.join(database))?;
         }
         let [image, host_os, upper, work] = [image, host_os, &upper, &work].map(Path::display);
         let layers = format!("lowerdir={image}:{host_os},upperdir={upper},workdir={work}");
