@@ -1,6 +1,7 @@
 //! The test bed: one cluster, its hosts and its manager, the same on either backend.
 
 mod edit;
+mod probes;
 mod report;
 mod view;
 mod waits;
@@ -25,6 +26,7 @@ use refit_api::Version;
 use tempfile::TempDir;
 
 pub use self::edit::{Manifests, Shape};
+pub use self::probes::EtcdMember;
 use self::view::Tracker;
 pub use self::view::{Guard, View};
 pub use self::workload::{Web, WebReport, is_ready};
