@@ -1,0 +1,156 @@
+//! `make demo` and `make lab`: creates a cluster with refit, and upgrades it or hands it over.
+
+mod progress;
+
+use std::os::unix::fs::PermissionsExt;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use refit_e2e::bed::{Backend, Bed, NEW, OLD, Shape};
+use refit_e2e::lab;
+use refit_e2e::management::{Management, Programs};
+
+use self::progress::{Progress, minutes};
+
+const CONTROL_PLANES: usize = 3;
+const WORKERS: usize = 2;
+
+/// Creates a cluster on bare-metal hosts that run on this machine, and upgrades it.
+#[derive(Parser)]
+struct Options {
+    /// Do not upgrade: keep the cluster up for kubectl, until Ctrl-C.
+    #[arg(long)]
+    keep: bool,
+    /// Use simulated hosts even as root.
+    #[arg(long)]
+    simulated: bool,
+}
+
+#[tokio::main]
+async fn main() -> Result<ExitCode> {
+    let options = Options::parse();
+    let backend = if options.simulated || !nix::unistd::geteuid().is_root() {
+        let why = if options.simulated { "As asked" } else { "Real hosts need root, so" };
+        println!("{why} this run uses SIMULATED hosts. refit and the management cluster are real.");
+        Backend::Simulated
+    } else if let Some(outcome) = lab::enter(&[OLD, NEW]).await? {
+        return Ok(outcome);
+    } else {
+        println!("The hosts are real: containers that boot systemd, cloud-init, containerd and kubeadm.");
+        Backend::Lab
+    };
+
+    let programs = Programs::provide().await?;
+    let progress = Progress::start();
+    progress.heading("Starting the management cluster and refit");
+    let management = Arc::new(Management::start(programs).await?);
+    let mut summary = String::new();
+    Bed::run(management.clone(), backend, "demo", |bed| async {
+        let bed = bed;
+        let _following = progress.follow(&bed);
+        progress.heading(&format!("Creating {CONTROL_PLANES} control-plane machines and {WORKERS} workers on {OLD}, with one spare host"));
+        bed.create_cluster(Shape::new(CONTROL_PLANES, WORKERS, 1)).await?;
+        progress.heading("Starting an application: 10 replicas, of which a budget keeps 8 ready");
+        let web = bed.deploy_web().await?;
+        if options.keep {
+            drop(web);
+            return hand_over(&bed, &management).await;
+        }
+
+        bed.observer.mark().await?;
+        let started = Instant::now();
+        progress.heading(&format!("Editing the KubeadmControlPlane: version {NEW}, and a template with a new image"));
+        bed.roll_control_plane(&NEW, "b").await?;
+        bed.settled().await?;
+        progress.heading("Editing the MachineDeployment likewise");
+        bed.roll_workers(&NEW, "b").await?;
+        bed.settled().await?;
+        let took = minutes(started.elapsed());
+
+        let gap = web.kept_running().await?.longest_gap.as_secs_f32();
+        let figures = bed.observer.figures().await?;
+        let replaced = figures.control_plane.created.len() + figures.workers.created.len();
+        ensure!(replaced == CONTROL_PLANES + WORKERS, "{replaced} machines were created for the upgrade");
+        let least = |count: Option<usize>| count.map_or("unknown".into(), |count| count.to_string());
+        let hosts = if backend == Backend::Lab { "real" } else { "simulated" };
+        summary = format!(
+            "{}\nUpgraded {OLD} to {NEW} on {hosts} hosts in {took}.\n  \
+             Machines replaced                {replaced}\n  \
+             Fewest etcd voters               {}\n  \
+             Fewest ready replicas, of 10     {}\n  \
+             Longest silence through the VIP  {gap:.1} s, asking twice a second",
+            upgraded_nodes(&bed).await?,
+            least(figures.fewest_voters),
+            least(figures.fewest_ready_pods),
+        );
+        Ok(())
+    })
+    .await?;
+    // Only now, when the invariants have been checked.
+    progress.heading("Done");
+    println!("{summary}");
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A table of the Nodes, or an error if they are not all on the new version.
+async fn upgraded_nodes(bed: &Bed) -> Result<String> {
+    let (kubelets, view) = (bed.kubelet_versions().await?, bed.view());
+    let upgraded = kubelets.values().filter(|version| **version == NEW.to_string()).count();
+    ensure!([upgraded, kubelets.len()] == [CONTROL_PLANES + WORKERS; 2], "the Nodes run {kubelets:?}");
+    let mut table = format!("{:<8} {:<14} VERSION\n", "NODE", "ROLE");
+    for (node, version) in &kubelets {
+        let leads = view.control_plane_machines().iter().any(|machine| machine.node_name() == Some(node));
+        table += &format!("{node:<8} {:<14} {version}\n", if leads { "control-plane" } else { "worker" });
+    }
+    Ok(table)
+}
+
+/// Says how to reach both clusters, and never returns unless that fails.
+async fn hand_over(bed: &Bed, management: &Management) -> Result<()> {
+    let template = bed.template(&NEW, "b").await?;
+    let folder = management.sandbox.path();
+    let workload = folder.join("workload.kubeconfig");
+    std::fs::write(&workload, bed.workload_kubeconfig().await?)?;
+
+    let enter = if bed.backend == Backend::Lab { quoted(&lab::entry_script()?) } else { String::new() };
+    let kubectl = format!(
+        "{enter} {} --cache-dir {}",
+        quoted(&management.programs.kubectl()),
+        quoted(&folder.join("kubectl"))
+    );
+    let commands = folder.join("bin");
+    std::fs::create_dir(&commands)?;
+    for (name, kubeconfig, namespace) in [
+        ("management", management.admin_kubeconfig(), bed.namespace.as_str()),
+        ("workload", workload, "default"),
+    ] {
+        let script = commands.join(format!("kubectl-{name}"));
+        let line =
+            format!("exec {kubectl} --kubeconfig {} --namespace {namespace} \"$@\"", quoted(&kubeconfig));
+        std::fs::write(&script, format!("#!/bin/sh\nunset HTTPS_PROXY https_proxy\n{line}\n"))?;
+        std::fs::set_permissions(&script, std::fs::Permissions::from_mode(0o700))?;
+    }
+
+    let reference = format!(r#"{{"spec": {{"infrastructureRef": {{"name": "{template}"}}}}}}"#);
+    println!(
+        "\nThe cluster is up, until you press Ctrl-C here. In another terminal, as the same user:\n\n  \
+         export PATH={}:\"$PATH\"\n  \
+         kubectl-workload get nodes,pods\n  \
+         kubectl-management get clusters,kubeadmcontrolplanes,machinedeployments,machines,baremetalhosts\n\n\
+         To upgrade the control plane, and watch it here:\n\n  \
+         kubectl-management patch kubeadmcontrolplane lab --type merge \\\n    \
+         --patch '{{\"spec\": {{\"version\": \"{NEW}\", \"machineTemplate\": {reference}}}}}'\n\n\
+         refit's log is {}\n",
+        quoted(&commands),
+        bed.manager.log.display(),
+    );
+    std::future::pending().await
+}
+
+/// A path as one word of a shell command.
+fn quoted(path: &std::path::Path) -> String {
+    format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"))
+}
