@@ -3,13 +3,45 @@
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use refit_api::cluster::Machine;
+use refit_api::conditions::{self, Conditions};
 use refit_api::keys::annotation;
 
 use crate::{Blocker, Code, words};
 
 const DEFAULT_NODE_DELETION_TIMEOUT: i32 = 10;
-/// The reason of the `Deleting` condition by which a control plane knows that the drain is over.
-pub const AT_PRE_TERMINATE_HOOK: &str = "WaitingForPreTerminateHook";
+
+/// The reasons of a Machine's `Deleting` condition, by which other roles follow its deletion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
+pub enum Stage {
+    WaitingForPreDrainHook,
+    DrainingNode,
+    WaitingForVolumeDetach,
+    WaitingForPreTerminateHook,
+    WaitingForInfrastructureDeletion,
+    WaitingForBootstrapDeletion,
+    DeletingNode,
+    DeletionCompleted,
+}
+
+impl Stage {
+    pub fn of(machine: &Machine) -> Option<Self> {
+        machine.condition(conditions::DELETING)?.reason.parse().ok()
+    }
+}
+
+/// Why the host of this Machine must not be wiped, even if its Metal3Machine has been deleted.
+pub fn still_needs_host(machine: &Machine) -> Option<Blocker> {
+    let remedy = "delete the Machine, whose host is released after its drain and its hooks";
+    let object = format!("Machine/{}", machine.name_any());
+    (Stage::of(machine) < Some(Stage::WaitingForInfrastructureDeletion)).then(|| {
+        Blocker::new(
+            Code::MachineDeleting,
+            object,
+            "its Metal3Machine was deleted, but it still uses the host",
+            remedy,
+        )
+    })
+}
 
 /// What the Machine alone does not tell. The caller plans again as it gets each stage done.
 #[derive(Clone, Copy, Debug)]
@@ -60,7 +92,7 @@ pub fn plan(state: &State<'_>) -> Step {
 
     // Once the hooks have their turn the etcd member may be gone, and with it the kubelet's API server.
     let serving =
-        state.infrastructure == Part::Present && started.wait_for_pre_terminate_hook_start_time.is_none();
+        state.infrastructure != Part::Gone && Stage::of(machine) < Some(Stage::WaitingForPreTerminateHook);
     if state.has_node && serving {
         if let Some(blocker) = hooks(machine, annotation::PRE_DRAIN_HOOK_PREFIX) {
             return Step::AwaitPreDrainHooks(blocker);

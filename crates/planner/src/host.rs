@@ -24,7 +24,7 @@ pub struct State<'a> {
     /// Every host in its namespace.
     pub hosts: &'a [Host],
     pub failure_domain: Option<&'a str>,
-    /// Why no image may be written yet, such as missing bootstrap data.
+    /// Why its host may not be written to or wiped yet, such as missing bootstrap data.
     pub hold: Option<&'a Blocker>,
     pub now: Timestamp,
 }
@@ -203,7 +203,7 @@ impl State<'_> {
     fn give_back(&self, host: &Host) -> Step {
         use HostState::*;
         if has_image(host) {
-            return Step::Deprovision(host.clone());
+            return self.hold.cloned().map_or_else(|| Step::Deprovision(host.clone()), Step::Wait);
         }
         let powered_on = host.status.as_ref().is_some_and(|status| status.powered_on);
         match host.state() {

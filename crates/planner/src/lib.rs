@@ -18,6 +18,7 @@ pub mod model;
 pub mod node;
 pub mod preflight;
 mod replica;
+pub mod revision;
 pub mod skew;
 pub mod words;
 

@@ -5,8 +5,10 @@
 
 pub mod addons;
 mod connection;
+pub mod drain;
 mod error;
 pub mod etcd;
+mod nodes;
 mod patch;
 mod session;
 mod tunnel;

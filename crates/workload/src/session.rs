@@ -21,13 +21,14 @@ pub struct Session {
     nodes: Store<Node>,
     static_pods: Store<Pod>,
     pub(crate) etcd: crate::etcd::Links,
+    pub(crate) drains: crate::drain::Watches,
     _watches: [AbortOnDropHandle<()>; 2],
 }
 
 impl Session {
     /// Returns once the caches are filled, so that a Node missing from them is really missing.
     pub(crate) async fn start(client: Client, notify: Notify) -> Result<Self, Error> {
-        let on_node = notify.clone();
+        let (on_node, drains) = (notify.clone(), crate::drain::Watches::new(notify.clone()));
         let (nodes, node_watch) = mirror(
             Api::all(client.clone()),
             watcher::Config::default(),
@@ -50,7 +51,14 @@ impl Session {
             Ok(())
         })
         .await?;
-        Ok(Self { client, nodes, static_pods, etcd: Default::default(), _watches: [node_watch, pod_watch] })
+        Ok(Self {
+            client,
+            nodes,
+            static_pods,
+            etcd: Default::default(),
+            drains,
+            _watches: [node_watch, pod_watch],
+        })
     }
 
     pub fn client(&self) -> &Client {

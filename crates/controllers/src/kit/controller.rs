@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
+use k8s_openapi::jiff::Timestamp;
 use kube::runtime::controller::{self, Action};
 use kube::runtime::reflector::ObjectRef;
 use parking_lot::Mutex;
@@ -46,7 +47,24 @@ impl<K: Kind> Controller<K> {
         self
     }
 
-    /// Likewise, for changes inside workload clusters.
+    /// Like [`Self::watch`], but deaf to changes of status and metadata, for an `O` that affects many.
+    pub fn watch_spec<O: Kind>(
+        self,
+        affected: impl Fn(&O, &Cache<K>) -> Vec<ObjectRef<K>> + Send + 'static,
+    ) -> Self {
+        let (others, seen) = (self.ctx.cache::<O>().store(), Mutex::new(HashMap::new()));
+        self.watch(move |other: &O, own| {
+            let (key, revision) =
+                (ObjectRef::from_obj(other), (other.meta().uid.clone(), other.meta().generation));
+            let same = match others.get(&key) {
+                Some(_) => seen.lock().insert(key, revision.clone()) == Some(revision),
+                None => seen.lock().remove(&key).is_none(),
+            };
+            if same { Vec::new() } else { affected(other, own) }
+        })
+    }
+
+    /// Like [`Self::watch`], for changes inside workload clusters.
     pub fn watch_workloads(
         mut self,
         affected: impl Fn(&ClusterKey, &Change, &Cache<K>) -> Vec<ObjectRef<K>> + Send + 'static,
@@ -86,6 +104,18 @@ impl<K: Kind> Controller<K> {
             .for_each(|_| std::future::ready(()))
             .await;
     }
+}
+
+/// Wakes at the first of these times that is still to come, for what no watch announces.
+pub fn look_again(now: Timestamp, times: impl IntoIterator<Item = Option<Timestamp>>) -> Action {
+    let next = times.into_iter().flatten().filter(|time| *time > now).min();
+    // The timer wheel panics on delays of years, which a user's `rollout.after` could ask for.
+    let delay = |time: Timestamp| time.duration_since(now).unsigned_abs().min(Duration::from_hours(24));
+    next.map_or_else(Action::await_change, |time| Action::requeue(delay(time)))
+}
+
+pub fn in_seconds(from: Timestamp, seconds: impl Into<i64>) -> Option<Timestamp> {
+    from.checked_add(k8s_openapi::jiff::SignedDuration::from_secs(seconds.into())).ok()
 }
 
 /// One reconcile, with its error turned into a retry that backs off for this object alone.

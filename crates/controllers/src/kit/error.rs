@@ -13,6 +13,8 @@ pub enum Error {
     Api { action: String, source: Box<kube::Error> },
     #[error("cannot {action}: the management API server did not answer in time")]
     Timeout { action: String },
+    #[error("{0} has changed since it was read")]
+    Stale(String),
     #[error(transparent)]
     Workload(#[from] refit_workload::Error),
     /// Not a failure, but `?` carries it to the place that reports it.
@@ -30,7 +32,7 @@ impl Error {
                 _ => None,
             },
             Self::Workload(error) => error.status(),
-            Self::Timeout { .. } | Self::Blocked(_) | Self::Json(_) => None,
+            Self::Timeout { .. } | Self::Stale(_) | Self::Blocked(_) | Self::Json(_) => None,
         }
     }
 
@@ -40,7 +42,7 @@ impl Error {
 
     /// A precondition failed or a name was taken: the world moved on, and another look will do.
     pub fn is_conflict(&self) -> bool {
-        self.status().is_some_and(|status| status.code == 409)
+        matches!(self, Self::Stale(_)) || self.status().is_some_and(|status| status.code == 409)
     }
 
     /// What to tell the operator about `object`, so that a failing step is not a silent one.

@@ -7,6 +7,7 @@ mod controller;
 mod error;
 mod metrics;
 pub mod objects;
+pub mod pool;
 mod read;
 pub mod report;
 mod workloads;
@@ -14,7 +15,7 @@ mod write;
 
 pub use cache::{Cache, Kind};
 pub use context::{Context, Settings};
-pub use controller::Controller;
+pub use controller::{Controller, in_seconds, look_again};
 pub(crate) use error::call;
 pub use error::{Error, Result};
 pub use metrics::Metrics;

@@ -1,6 +1,7 @@
 //! Reading and editing metadata.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
     FieldsV1, ManagedFieldsEntry, ObjectMeta, OwnerReference,
@@ -11,6 +12,7 @@ use kube::runtime::reflector::ObjectRef;
 use refit_api::cluster::Cluster;
 use refit_api::common::Reference;
 use refit_api::keys::{annotation, label};
+use refit_planner::{Blocker, Code};
 use serde_json::json;
 
 use super::Kind;
@@ -75,6 +77,26 @@ pub fn owner_key<K: Kind>(object: &impl Kind) -> Option<ObjectRef<K>> {
 /// By name, since `clusterctl move` and restores from backup change UIDs.
 pub fn is_owned_by<K: Kind>(object: &impl Kind, owner: &K) -> bool {
     owner_name::<K>(object) == Some(name(owner))
+}
+
+/// The object that `claimant` refers to, unless another of its kind owns it. Otherwise deleting a copy of
+/// a manifest would take down what the original runs on.
+pub fn unless_taken<K: Kind, O: Kind>(object: Arc<K>, claimant: &O) -> Result<Arc<K>, Blocker> {
+    let Some(owner) = owner_name::<O>(&*object).filter(|owner| *owner != name(claimant)) else {
+        return Ok(object);
+    };
+    let message = format!("it refers to {}, which belongs to {}/{owner}", title(&*object), O::kind(&()));
+    Err(Blocker::new(Code::InvalidSpec, title(claimant), message, "refer to an object of its own"))
+}
+
+/// The wait for an object to go, when nothing more is known.
+pub fn being_deleted(object: &impl Kind) -> Blocker {
+    Blocker::new(
+        Code::MachineDeleting,
+        title(object),
+        "it is being deleted",
+        "if this lasts, read its conditions",
+    )
 }
 
 pub fn controller_of(object: &impl Kind) -> Option<&OwnerReference> {

@@ -10,7 +10,7 @@ use refit_api::keys::label;
 use refit_planner::{Blocker, Code};
 
 use super::error::call;
-use super::{Context, Kind, Result, objects};
+use super::{Context, Error, Kind, Result, objects};
 
 /// Observe with [`Context::cached`]; before creating or destroying anything, observe again with
 /// [`Context::live`] and plan again.
@@ -27,6 +27,15 @@ impl Context {
 
     pub fn live(&self) -> Reader<'_> {
         Reader { ctx: self, live: true }
+    }
+
+    /// Fails with a conflict unless this is the object as it is stored now.
+    pub async fn ensure_current<K: Kind>(&self, object: &K) -> Result<()> {
+        let stored = self.live().get::<K>(objects::namespace(object), objects::name(object)).await?;
+        match stored.is_some_and(|stored| stored.meta().resource_version == object.meta().resource_version) {
+            true => Ok(()),
+            false => Err(Error::Stale(objects::title(object))),
+        }
     }
 
     /// The object as stored, with the fields that refit's types do not know.

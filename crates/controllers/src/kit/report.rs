@@ -6,10 +6,11 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::runtime::events::{Event, EventType};
+use refit_api::common::{Gate, Polarity};
 use refit_api::conditions::{self, Condition, Conditions};
 use refit_planner::{Blocker, Code, Health, words};
 
-use super::{Context, Kind, Result, objects};
+use super::{Context, Error, Kind, Result, objects};
 
 const EVENT_DEADLINE: Duration = Duration::from_secs(10);
 /// The API server's limits on an Event, in bytes.
@@ -53,6 +54,10 @@ impl Verdict {
             .map_or(Self::new(true, word), |b| Self::new(false, &b.code.to_string()).because(b.to_string()))
     }
 
+    pub fn up_to_date(outdated: Option<&str>) -> Self {
+        Self::is("UpToDate", outdated.is_none()).because(outdated.unwrap_or_default())
+    }
+
     pub fn of_health(word: &str, health: &Health) -> Self {
         match health {
             Health::Healthy => Self::new(true, word),
@@ -61,10 +66,23 @@ impl Verdict {
         }
     }
 
-    pub fn of_condition(condition: &Condition) -> Self {
+    /// Another object's condition, or Unknown while there is none.
+    pub fn mirror(source: Option<&impl Conditions>, type_: &str) -> Self {
+        let Some(condition) = source.and_then(|source| source.condition(type_)) else {
+            return Self::new(None, "NotReported");
+        };
         let status = condition.status.to_lowercase().parse().ok();
         Self { status, reason: condition.reason.clone(), message: condition.message.clone() }
     }
+}
+
+/// The type of the first condition that does not hold as its gate demands.
+pub fn closed_gate<'a>(object: &impl Conditions, gates: &'a [Gate]) -> Option<&'a str> {
+    let open = |gate: &&Gate| match gate.polarity {
+        Some(Polarity::Negative) => object.is_false(&gate.condition_type),
+        Some(Polarity::Positive) | None => object.is_true(&gate.condition_type),
+    };
+    gates.iter().find(|gate| !open(gate)).map(|gate| gate.condition_type.as_str())
 }
 
 /// Setting conditions, inside [`Context::report`].
@@ -125,6 +143,26 @@ impl Context {
             }
         }
         Ok(written)
+    }
+
+    /// Ends a reconcile: reports what it came to wait for, or what made it fail, and passes a failure on
+    /// so that it is retried.
+    pub async fn conclude<K: Report>(
+        &self,
+        object: &Arc<K>,
+        outcome: Result<Option<Blocker>>,
+        edit: impl FnOnce(&mut K, Option<&Blocker>),
+    ) -> Result<Option<Blocker>> {
+        let (blocker, failure) = match outcome {
+            Ok(blocker) => (blocker, None),
+            Err(Error::Blocked(blocker)) => (Some(blocker), None),
+            Err(error) => match error.blocker(&objects::title(&**object)) {
+                None => return Err(error),
+                blocker => (blocker, Some(error)),
+            },
+        };
+        self.report(object, |object| edit(object, blocker.as_ref())).await?;
+        failure.map_or(Ok(blocker), Err)
     }
 
     /// Marks the object as paused, which is all that a role does to it then.

@@ -17,6 +17,8 @@ use refit_workload::{Change, Routes, Session, Workload};
 
 use super::{Context, Result, objects};
 
+const UNREACHABLE_GRACE: Duration = Duration::from_secs(20);
+
 pub type ClusterKey = ObjectRef<Cluster>;
 
 type Subscribers = Arc<Mutex<Vec<mpsc::UnboundedSender<(ClusterKey, Change)>>>>;
@@ -72,10 +74,12 @@ impl Context {
         })
     }
 
-    /// For how long the cluster has not answered this manager, if it does not.
-    pub fn unreachable_for(&self, cluster: &Cluster) -> Option<Duration> {
+    /// Whether the cluster was lost only moments ago, or this manager has just started. What was last
+    /// reported of its Nodes then stands, so that a moving VIP does not rewrite every Machine.
+    pub fn briefly_unreachable(&self, cluster: &Cluster) -> bool {
         let open = self.workloads.open.lock();
-        Some(open.get(&ObjectRef::from_obj(cluster))?.workload.session().err()?.since.elapsed())
+        let down = open.get(&ObjectRef::from_obj(cluster)).and_then(|entry| entry.workload.session().err());
+        down.is_some_and(|down| down.since.elapsed() < UNREACHABLE_GRACE)
     }
 
     async fn connection(

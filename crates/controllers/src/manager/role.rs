@@ -30,10 +30,10 @@ impl Role {
     /// Runs until shutdown.
     pub(super) async fn run(self, ctx: Arc<Context>) {
         match self {
-            Self::Core => ctx.shutdown.cancelled().await,
+            Self::Core => crate::core::run(ctx).await,
             Self::Bootstrap => crate::bootstrap::run(ctx).await,
-            Self::ControlPlane => ctx.shutdown.cancelled().await,
-            Self::Infrastructure => ctx.shutdown.cancelled().await,
+            Self::ControlPlane => crate::control_plane::run(ctx).await,
+            Self::Infrastructure => crate::infrastructure::run(ctx).await,
         }
     }
 

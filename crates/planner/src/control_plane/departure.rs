@@ -12,17 +12,18 @@ impl View<'_> {
             self.state.machines.iter().filter(|machine| machine.departure.is_some()).collect();
         // Removing a member that does not work raises the margin for removing one that does.
         departing.sort_by_key(|machine| self.serves(machine));
+        if let [only] = departing.as_slice()
+            && only.departure != Some(Departure::Released)
+            && self.can_spare(only).is_err_and(|blocker| blocker.code == Code::LastControlPlaneMachine)
+        {
+            return Ok(None);
+        }
         let mut blockers = Vec::new();
         for machine in &departing {
-            match machine.departure {
-                Some(Departure::AtHook) => match self.depart(machine) {
-                    Ok(step) => return Ok(Some(step)),
-                    Err(last) if last.code == Code::LastControlPlaneMachine && departing.len() == 1 => {
-                        return Ok(None);
-                    }
-                    Err(blocker) => blockers.push(blocker),
-                },
-                _ => blockers.push(machine.replica.wait()),
+            let at_hook = machine.departure == Some(Departure::AtHook);
+            match if at_hook { self.depart(machine) } else { Err(machine.replica.wait()) } {
+                Ok(step) => return Ok(Some(step)),
+                Err(blocker) => blockers.push(blocker),
             }
         }
         let Some(blocker) = Blocker::foremost(blockers) else { return Ok(None) };

@@ -9,6 +9,7 @@ use refit_api::metal3::Metal3Machine;
 use refit_api::{Version, cluster};
 
 use super::seats::Seats;
+use crate::deletion::Stage;
 use crate::membership::{Member, Membership};
 use crate::{Blocker, Health, Replica, kubeadm_config};
 
@@ -122,13 +123,10 @@ impl Machine {
 
 impl Departure {
     pub fn of(machine: &cluster::Machine) -> Option<Self> {
-        use refit_api::conditions::{Conditions, DELETING};
-
         machine.metadata.deletion_timestamp.as_ref()?;
         let hooks =
             machine.annotations().keys().filter(|key| key.starts_with(annotation::PRE_TERMINATE_HOOK_PREFIX));
-        let drained =
-            machine.condition(DELETING).is_some_and(|c| c.reason == crate::deletion::AT_PRE_TERMINATE_HOOK);
+        let drained = Stage::of(machine) == Some(Stage::WaitingForPreTerminateHook);
         Some(if !machine.annotations().contains_key(annotation::ETCD_HOOK) {
             Self::Released
         } else if drained && hooks.count() == 1 {

@@ -55,11 +55,7 @@ pub async fn update_kube_proxy(
 
 /// Gives CoreDNS, if the cluster has it, the image that the spec names, whatever the Kubernetes
 /// version. A Corefile that the new image might not start with is a blocker, and nothing is changed.
-pub async fn update_coredns(
-    client: &Client,
-    spec: &KubeadmConfigSpec,
-    _version: &Version,
-) -> Result<Result<(), Blocker>, Error> {
+pub async fn update_coredns(client: &Client, spec: &KubeadmConfigSpec) -> Result<Result<(), Blocker>, Error> {
     let Some(deployment) = Object::get::<Deployment>(client, "coredns").await? else { return Ok(Ok(())) };
     let Some(running) = deployment.image() else { return Ok(Ok(())) };
     let wanted = running.of_coredns(spec);

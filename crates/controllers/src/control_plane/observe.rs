@@ -1,0 +1,167 @@
+//! Gathers what the control-plane planner needs to know.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use refit_api::cluster::Machine;
+use refit_api::keys::{annotation, label};
+use refit_planner::control_plane::{self as planner, Departure, Etcd, Joined, Progress, State};
+use refit_planner::{Blocker, Code, Replica, node, words};
+use refit_workload::Session;
+
+use super::Pass;
+use super::components::Components;
+use crate::kit::pool::Parts;
+use crate::kit::{Reader, Result, objects};
+
+pub struct Seen {
+    pub state: State,
+    /// In the order of `state.machines`.
+    pub machines: Vec<Observed>,
+    pub session: Result<Arc<Session>, Blocker>,
+}
+
+pub struct Observed {
+    pub parts: Parts,
+    pub node: Option<Arc<Node>>,
+    pub components: Components,
+}
+
+impl Pass<'_> {
+    pub(super) async fn observe(&self, reader: Reader<'_>) -> Result<Seen> {
+        let (ctx, own) = (self.ctx, &**self.own);
+        let invalid = |message, remedy| Blocker::new(Code::InvalidSpec, objects::title(own), message, remedy);
+        let max_surge = own
+            .spec
+            .max_surge()
+            .ok_or_else(|| invalid("maxSurge is neither 0 nor 1", "set it to one of them"))?;
+        let replicas = usize::try_from(own.spec.replicas.unwrap_or(1)).ok().filter(|replicas| *replicas > 0);
+        let replicas = replicas.ok_or_else(|| {
+            invalid("it asks for no replicas", "ask for one or more, or delete the Cluster")
+        })?;
+
+        let all = reader.of_cluster::<Machine>(self.cluster).await?;
+        let session = ctx.workload(self.cluster).await?;
+        let mut machines = Vec::new();
+        for machine in all.iter().filter(|machine| machine.is_control_plane()) {
+            // Its member would pass for a stray, and its cluster for one that is yet to be made.
+            if !objects::is_owned_by(&**machine, own) {
+                let message = format!(
+                    "{} is of the control plane, but has another owner or none",
+                    objects::title(&**machine)
+                );
+                let remedy = "restore its owner reference, or delete it";
+                return Err(Blocker::new(Code::InvalidSpec, objects::title(own), message, remedy).into());
+            }
+            let node = session
+                .as_ref()
+                .ok()
+                .zip(machine.spec.provider_id.as_deref())
+                .and_then(|(s, id)| s.node_of(id));
+            let components = Components::inspect(session.as_deref(), node.as_deref(), self.stacked());
+            machines.push(Observed { parts: reader.parts(machine).await?, node, components });
+        }
+
+        let nodes = session.as_ref().map(|session| etcd_nodes(session, &machines)).unwrap_or_default();
+        let domains = self.cluster.status.iter().flat_map(|status| &status.failure_domains);
+        let workers = all.iter().filter(|machine| !machine.is_control_plane());
+        let template = &own.spec.machine_template.spec.infrastructure_ref;
+        let state = State {
+            name: own.name_any(),
+            replicas,
+            max_surge: max_surge as usize,
+            version: self.version.clone(),
+            failure_domains: domains
+                .filter(|d| d.control_plane == Some(true))
+                .map(|d| d.name.clone())
+                .collect(),
+            // A move drops the status, so the Machines and the cluster itself are asked too.
+            initialized: own.initialized()
+                || !nodes.is_empty()
+                || all.iter().any(|m| m.spec.provider_id.is_some()),
+            machines: machines.iter().map(|machine| self.summary(machine)).collect(),
+            etcd: self.survey(&session, &nodes).await,
+            oldest_worker: workers.filter_map(|machine| machine.kubelet_version()).min(),
+            hold: ctx.adopt_templates(self.cluster, own, template, None).await?,
+            now: self.now,
+        };
+        Ok(Seen { state, machines, session })
+    }
+
+    pub(super) fn stacked(&self) -> bool {
+        !self.own.spec.kubeadm_config_spec.external_etcd()
+    }
+
+    async fn survey(&self, session: &Result<Arc<Session>, Blocker>, nodes: &[String]) -> Etcd {
+        let session = match session {
+            Ok(_) if !self.stacked() => return Etcd::External,
+            Ok(session) => session,
+            Err(unreachable) => return Etcd::Unreachable(unreachable.clone()),
+        };
+        let membership = async { session.etcd(&self.certificates.etcd)?.survey(nodes).await };
+        membership.await.map(Etcd::Stacked).unwrap_or_else(|error| {
+            let remedy = "bring a majority of the members back, and check that the API server can reach their kubelets";
+            let message = words::quote(&error.to_string());
+            Etcd::Unreachable(Blocker::new(Code::EtcdUnreachable, objects::title(&**self.own), message, remedy))
+        })
+    }
+
+    fn summary(&self, Observed { parts, node, components }: &Observed) -> planner::Machine {
+        let (machine, infrastructure) = (&*parts.machine, parts.infrastructure.as_deref());
+        let name =
+            node.as_ref().map(|node| node.name_any()).or_else(|| machine.node_name().map(String::from));
+        // Without its Metal3Machine, nothing says that it never had a host.
+        let hostless = infrastructure.is_some_and(|own| !own.annotations().contains_key(annotation::HOST))
+            && machine.spec.provider_id.is_none();
+        let progress = match name {
+            Some(name) => Progress::Joined(Joined {
+                node: name,
+                silent: node.as_deref().is_none_or(node::is_unreachable),
+                components: components.overall(),
+            }),
+            None if hostless => Progress::Hostless,
+            None => Progress::Joining,
+        };
+        let inspected =
+            machine.status.iter().flat_map(|status| &status.addresses).map(|own| own.address.clone());
+        planner::Machine {
+            replica: Replica::of(machine),
+            version: machine.spec.parsed_version(),
+            outdated: planner::outdated(
+                self.own,
+                &self.version,
+                (machine, infrastructure, parts.config.as_deref()),
+                self.now,
+            ),
+            failure_domain: machine.spec.failure_domain.clone(),
+            addresses: inspected
+                .chain(node.iter().flat_map(|node| internal_ips(node)).map(|ip| ip.to_string()))
+                .collect(),
+            progress,
+            departure: Departure::of(machine),
+        }
+    }
+}
+
+/// The Nodes that may run a member, also those that no Machine accounts for, but not the hosts that have
+/// been released: asking one that has lost power would cost every survey its whole deadline.
+fn etcd_nodes(session: &Session, machines: &[Observed]) -> Vec<String> {
+    let labelled = session.nodes().state_filter(|node| node.labels().contains_key(label::NODE_CONTROL_PLANE));
+    let mut names: BTreeSet<_> = labelled.iter().map(|node| node.name_any()).collect();
+    for (machine, node) in
+        machines.iter().filter_map(|machine| Some((&machine.parts.machine, machine.node.as_ref()?)))
+    {
+        match Departure::of(machine) {
+            Some(Departure::Released) => names.remove(&node.name_any()),
+            _ => names.insert(node.name_any()),
+        };
+    }
+    names.into_iter().collect()
+}
+
+pub(super) fn internal_ips(node: &Node) -> impl Iterator<Item = std::net::IpAddr> {
+    let addresses = node.status.iter().flat_map(|status| status.addresses.iter().flatten());
+    addresses.filter(|own| own.type_ == "InternalIP").filter_map(|own| own.address.parse().ok())
+}

@@ -1,0 +1,140 @@
+//! Cluster: ties its infrastructure and control plane to it, and takes all down in order.
+
+mod status;
+
+use std::sync::Arc;
+
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use kube::runtime::controller::Action;
+use kube::runtime::reflector::ObjectRef;
+use refit_api::cluster::{Cluster, Machine, MachineDeployment, MachineSet};
+use refit_api::common::Reference;
+use refit_api::control_plane::KubeadmControlPlane;
+use refit_api::keys::finalizer;
+use refit_api::metal3::Metal3Cluster;
+use refit_planner::Blocker;
+use refit_workload::Change;
+
+use self::status::Seen;
+use crate::kit::report::Report;
+use crate::kit::{Cache, Context, Controller, Kind, Result, objects, pool};
+
+pub async fn run(ctx: &Arc<Context>) {
+    fn labelled<K: Kind>(object: &K, _: &Cache<Cluster>) -> Option<ObjectRef<Cluster>> {
+        objects::cluster_name(object).map(|name| objects::beside(object, name))
+    }
+    fn referring<K: Kind>(object: &K, clusters: &Cache<Cluster>) -> Vec<ObjectRef<Cluster>> {
+        let reference = Some(Reference::to::<K>(objects::name(object)));
+        clusters.keys(objects::namespace(object), |cluster| {
+            cluster.spec.infrastructure_ref == reference || cluster.spec.control_plane_ref == reference
+        })
+    }
+    Controller::<Cluster>::new(ctx)
+        .watch(referring::<Metal3Cluster>)
+        .watch(referring::<KubeadmControlPlane>)
+        .watch(labelled::<MachineDeployment>)
+        .watch(labelled::<MachineSet>)
+        .watch(labelled::<Machine>)
+        .watch_workloads(|key, change, _| {
+            Vec::from_iter(matches!(change, Change::Connection).then(|| key.clone()))
+        })
+        .run(reconcile)
+        .await;
+}
+
+async fn reconcile(cluster: Arc<Cluster>, ctx: Arc<Context>) -> Result<Action> {
+    if objects::is_paused(Some(&cluster), &*cluster) {
+        return ctx.report_paused(&cluster).await;
+    }
+    let mut blockers = Vec::new();
+    let infrastructure =
+        adopt::<Metal3Cluster>(&ctx, &cluster, &cluster.spec.infrastructure_ref, &mut blockers).await?;
+    let control_plane = adopt(&ctx, &cluster, &cluster.spec.control_plane_ref, &mut blockers).await?;
+
+    let edit = |cluster: &mut Cluster| {
+        objects::add_finalizer(cluster, finalizer::CLUSTER);
+        let offered = infrastructure.as_ref().map(|own| &own.spec.control_plane_endpoint);
+        if cluster.spec.control_plane_endpoint.authority().is_none()
+            && let Some(endpoint) = offered.filter(|endpoint| endpoint.authority().is_some())
+        {
+            cluster.spec.control_plane_endpoint = endpoint.clone();
+        }
+    };
+    let cluster = ctx.update(&cluster, edit).await?;
+
+    if objects::is_deleting(&*cluster) {
+        let Some(blocker) = take_down(&ctx, &cluster).await? else {
+            ctx.update(&cluster, |cluster| objects::remove_finalizer(cluster, finalizer::CLUSTER)).await?;
+            return Ok(Action::await_change());
+        };
+        blockers = vec![blocker];
+    }
+    let seen = Seen {
+        infrastructure,
+        control_plane,
+        deployments: ctx.cached().of_cluster(&cluster).await?,
+        machines: ctx.cached().of_cluster(&cluster).await?,
+        unreachable: ctx.workload(&cluster).await?.err(),
+        blockers,
+    };
+    ctx.report(&cluster, |cluster| seen.report(cluster, Timestamp::now())).await?;
+    Ok(Action::await_change())
+}
+
+/// Labels and owns what the reference names, which is how its own role finds the Cluster.
+async fn adopt<K: Kind>(
+    ctx: &Context,
+    cluster: &Cluster,
+    reference: &Option<Reference>,
+    blockers: &mut Vec<Blocker>,
+) -> Result<Option<Arc<K>>> {
+    let Some(reference) = reference else { return Ok(None) };
+    let found = ctx
+        .cached()
+        .follow::<K>(cluster, reference)
+        .await?
+        .and_then(|object| objects::unless_taken(object, cluster));
+    let edit = |object: &mut K| {
+        objects::add_owner(object, cluster, false);
+        object.labels_mut().extend(pool::inherited_labels(objects::name(cluster), cluster));
+    };
+    match found {
+        Ok(object) => ctx.update(&object, edit).await.map(Some),
+        Err(blocker) => {
+            blockers.push(blocker);
+            Ok(None)
+        }
+    }
+}
+
+/// Deletes the workers, then the control plane, then the infrastructure. `None` once all are gone.
+async fn take_down(ctx: &Context, cluster: &Cluster) -> Result<Option<Blocker>> {
+    async fn tier<K: Report>(
+        ctx: &Context,
+        cluster: &Cluster,
+        now: impl Fn(&K) -> bool,
+    ) -> Result<Option<Blocker>> {
+        let mut found = ctx.live().of_cluster::<K>(cluster).await?;
+        found.retain(|object| now(object));
+        ctx.delete_all(&found).await
+    }
+    let free = |machine: &Machine| objects::controller_of(machine).is_none();
+    let workers = [
+        tier::<MachineDeployment>(ctx, cluster, |_| true).await?,
+        tier::<MachineSet>(ctx, cluster, |set| objects::controller_of(set).is_none()).await?,
+        tier::<Machine>(ctx, cluster, |machine| free(machine) && !machine.is_control_plane()).await?,
+    ];
+    if let Some(blocker) = Blocker::foremost(workers.into_iter().flatten()) {
+        return Ok(Some(blocker));
+    }
+    if let Some(blocker) =
+        tier::<KubeadmControlPlane>(ctx, cluster, |own| objects::is_owned_by(own, cluster)).await?
+    {
+        return Ok(Some(blocker));
+    }
+    if let Some(blocker) = tier::<Machine>(ctx, cluster, |_| true).await? {
+        return Ok(Some(blocker));
+    }
+    tier::<Metal3Cluster>(ctx, cluster, |own| objects::is_owned_by(own, cluster)).await
+}

@@ -1,0 +1,255 @@
+//! MachineDeployment: observes its sets and their Machines, and carries out the planner's steps.
+
+mod sets;
+
+use std::sync::Arc;
+
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use kube::runtime::controller::Action;
+use kube::runtime::reflector::ObjectRef;
+use refit_api::bootstrap::{KubeadmConfig, KubeadmConfigTemplate};
+use refit_api::cluster::{
+    Cluster, DeploymentPhase, DeploymentStrategyType, Machine, MachineDeployment, MachineSet,
+};
+use refit_api::conditions;
+use refit_api::control_plane::KubeadmControlPlane;
+use refit_api::keys::{annotation, finalizer, label, label_value};
+use refit_api::metal3::{Metal3Machine, Metal3MachineTemplate};
+use refit_api::unsupported::Unsupported;
+use refit_planner::deployment::{Set, State, Step, Strategy, plan};
+use refit_planner::{Blocker, Code, Replica, revision};
+use refit_workload::Change;
+
+use self::sets::Sets;
+use super::{no_cluster, workers};
+use crate::kit::pool::{self, Tally};
+use crate::kit::report::{Report, Verdict};
+use crate::kit::{Cache, Context, Controller, Kind, Reader, Result, look_again, objects};
+
+pub async fn run(ctx: &Arc<Context>) {
+    type Keys = Vec<ObjectRef<MachineDeployment>>;
+    fn labelled<K: Kind>(object: &K, own: &Cache<MachineDeployment>) -> Keys {
+        let Some(name) = object.labels().get(label::DEPLOYMENT_NAME) else { return Vec::new() };
+        own.keys(objects::namespace(object), |deployment| label_value(objects::name(deployment)) == *name)
+    }
+    fn all<K: Kind>(object: &K, own: &Cache<MachineDeployment>) -> Keys {
+        own.keys(objects::namespace(object), |_| true)
+    }
+    Controller::<MachineDeployment>::new(ctx)
+        .watch(|set: &MachineSet, _| objects::owner_key(set))
+        .watch(labelled::<Machine>)
+        .watch_spec(labelled::<Metal3Machine>)
+        .watch_spec(labelled::<KubeadmConfig>)
+        .watch_spec(all::<Cluster>)
+        .watch(all::<Metal3MachineTemplate>)
+        .watch(all::<KubeadmConfigTemplate>)
+        .watch(|control_plane: &KubeadmControlPlane, own| own.keys_beside(control_plane))
+        .watch_workloads(|key, change, own| own.keys_in(key, |_| matches!(change, Change::Connection)))
+        .run(reconcile)
+        .await;
+}
+
+async fn reconcile(mut own: Arc<MachineDeployment>, ctx: Arc<Context>) -> Result<Action> {
+    let cluster = ctx.cached().get::<Cluster>(objects::namespace(&*own), &own.spec.cluster_name).await?;
+    if objects::is_paused(cluster.as_deref(), &*own) {
+        return ctx.report_paused(&own).await;
+    }
+    let now = Timestamp::now();
+    let outcome = match &cluster {
+        Some(cluster) if objects::is_deleting(&*own) => ctx.delete_owned::<MachineSet>(cluster, &*own).await,
+        Some(cluster) => advance(&ctx, cluster, &mut own, now).await,
+        None => Ok((!objects::is_deleting(&*own)).then(|| no_cluster(&*own, &own.spec.cluster_name))),
+    };
+    if objects::is_deleting(&*own) && matches!(outcome, Ok(None)) {
+        ctx.update(&own, |own| objects::remove_finalizer(own, finalizer::MACHINE_DEPLOYMENT)).await?;
+        return Ok(Action::await_change());
+    }
+
+    let (mut machines, mut tally) = (Vec::new(), Tally::default());
+    if let Some(cluster) = &cluster {
+        let seen = Seen::read(ctx.cached(), cluster, &own).await?;
+        // From the sets, not from the Machines' own conditions, which lag behind an edit.
+        let current = |set: &MachineSet| revision::outdated(&own, set, now).is_none();
+        let (fresh, stale): (Vec<_>, Vec<_>) = seen.sets.iter().partition(|(set, _)| current(set));
+        let count = |sets: &[&(_, Vec<Arc<Machine>>)]| {
+            Tally::of(sets.iter().flat_map(|(_, machines)| machines)).replicas
+        };
+        let (up_to_date, outdated) = (count(&fresh), count(&stale));
+        machines = seen.sets.into_iter().flat_map(|(_, machines)| machines).collect();
+        tally = Tally { up_to_date, outdated, ..Tally::of(&machines) };
+    }
+    let warnings = pool::warnings(ctx.cached(), &machines).await?;
+    let edit = |own: &mut MachineDeployment, blocker: Option<&Blocker>| {
+        report(own, &tally, blocker, now);
+        warnings.report(own, now);
+    };
+    ctx.conclude(&own, outcome, edit).await?;
+    Ok(look_again(now, [own.spec.rollout.after.as_ref().map(|time| time.0)]))
+}
+
+/// The sets, oldest first, each with its Machines.
+struct Seen {
+    sets: Vec<(Arc<MachineSet>, Vec<Arc<Machine>>)>,
+}
+
+impl Seen {
+    async fn read(reader: Reader<'_>, cluster: &Cluster, own: &MachineDeployment) -> Result<Self> {
+        // Sets first: a Machine being created then shows as its set's pending name, or in the list.
+        let mut sets = reader.owned::<MachineSet>(cluster, own).await?;
+        sets.sort_by_key(|set| objects::created(&**set));
+        let machines = reader.of_cluster::<Machine>(cluster).await?;
+        let of = |set: &MachineSet| {
+            machines.iter().filter(|m| objects::is_owned_by(&***m, set)).cloned().collect()
+        };
+        Ok(Self { sets: sets.into_iter().map(|set| (set.clone(), of(&set))).collect() })
+    }
+
+    fn all(&self) -> impl Iterator<Item = &MachineSet> {
+        self.sets.iter().map(|(set, _)| &**set)
+    }
+}
+
+async fn advance(
+    ctx: &Context,
+    cluster: &Cluster,
+    own: &mut Arc<MachineDeployment>,
+    now: Timestamp,
+) -> Result<Option<Blocker>> {
+    let strategy = strategy(own)?;
+    let seen = Seen::read(ctx.cached(), cluster, own).await?;
+    let sets = Sets::new(ctx, own, strategy, seen.all(), now);
+    for (set, _) in &seen.sets {
+        sets.sync(set, None).await?;
+    }
+    let revision = sets.current_revision();
+    let edit = |own: &mut MachineDeployment| {
+        objects::add_finalizer(own, finalizer::MACHINE_DEPLOYMENT);
+        objects::add_owner(own, cluster, false);
+        own.labels_mut().insert(label::CLUSTER_NAME.into(), cluster.name_any());
+        own.annotations_mut()
+            .extend(revision.map(|number| (annotation::REVISION.into(), number.to_string())));
+    };
+    *own = ctx.update(own, edit).await?;
+
+    let (mut step, mut seen) = decide(ctx, ctx.cached(), cluster, own, now).await?;
+    loop {
+        if !matches!(step, Step::Wait(_) | Step::Settled) {
+            ctx.ensure_current(&**own).await?;
+            (step, seen) = decide(ctx, ctx.live(), cluster, own, now).await?;
+        }
+        let sets = Sets::new(ctx, own, strategy, seen.all(), now);
+        let named = |name: &str| seen.all().find(|set| objects::name(*set) == name);
+        match &step {
+            Step::Wait(blocker) => return Ok(Some(blocker.clone())),
+            Step::Settled => return Ok(None),
+            Step::CreateSet { replicas } => sets.create(*replicas).await?,
+            Step::Scale { set, replicas } => {
+                if let Some(set) = named(set) {
+                    sets.sync(set, Some(*replicas)).await?;
+                }
+            }
+            Step::DeleteSet { set } => {
+                if let Some(set) = named(set) {
+                    ctx.delete(set).await?;
+                }
+            }
+        }
+    }
+}
+
+async fn decide(
+    ctx: &Context,
+    reader: Reader<'_>,
+    cluster: &Cluster,
+    own: &MachineDeployment,
+    now: Timestamp,
+) -> Result<(Step, Seen)> {
+    let seen = Seen::read(reader, cluster, own).await?;
+    let spec = &own.spec.template.spec;
+    let joined =
+        seen.sets.iter().flat_map(|(_, machines)| machines).filter(|machine| machine.node_name().is_some());
+    let newest = joined.filter_map(|machine| machine.spec.parsed_version()).max();
+    let raised = newest.is_some() && spec.parsed_version() > newest;
+    let hold = match workers::hold(ctx, reader, (cluster, own), spec, raised).await? {
+        // What was last reported of the Nodes is no ground for giving one up.
+        None => ctx.workload(cluster).await?.err().filter(|_| newest.is_some()),
+        hold => hold,
+    };
+
+    let current = revision::current(own, seen.all(), now).map(objects::name);
+    // An empty set that is being deleted is as good as gone.
+    let sets =
+        seen.sets.iter().filter(|(set, machines)| !(objects::is_deleting(&**set) && machines.is_empty()));
+    let (mut current, old): (Vec<_>, _) = sets
+        .map(|(set, machines)| summary(own, set, machines))
+        .partition(|set| Some(set.name.as_str()) == current);
+    let state = State {
+        object: objects::title(own),
+        replicas: workers::replicas(own.spec.replicas),
+        strategy: strategy(own)?,
+        paused: own.spec.paused == Some(true),
+        current: current.pop(),
+        old,
+        hold,
+    };
+    Ok((plan(&state), seen))
+}
+
+fn summary(own: &MachineDeployment, set: &MachineSet, machines: &[Arc<Machine>]) -> Set {
+    Set {
+        name: set.name_any(),
+        replicas: workers::replicas(set.spec.replicas),
+        // Every scaling write passes the deployment's order on, so this is the one that the set will use.
+        order: own.spec.deletion.order.unwrap_or_default(),
+        machines: machines.iter().map(|machine| Replica::of(machine)).collect(),
+        creating: pool::pending(set)
+            .is_some_and(|name| machines.iter().all(|machine| machine.name_any() != name)),
+        blocker: Blocker::of(set),
+    }
+}
+
+fn strategy(own: &MachineDeployment) -> Result<Strategy, Blocker> {
+    let chosen = own.spec.rollout.strategy.clone().unwrap_or_default();
+    if chosen.type_ == DeploymentStrategyType::OnDelete {
+        return Ok(Strategy::OnDelete);
+    }
+    let replicas = u32::try_from(own.spec.replicas.unwrap_or(1)).unwrap_or(0);
+    let limits = chosen.rolling_update.surge(replicas).zip(chosen.rolling_update.unavailable(replicas));
+    limits.map(|(surge, unavailable)| Strategy::rolling(surge as usize, unavailable as usize)).ok_or_else(
+        || {
+            let message = "maxSurge or maxUnavailable is malformed";
+            Blocker::new(
+                Code::InvalidSpec,
+                objects::title(own),
+                message,
+                "write a number, or a percentage such as 25%",
+            )
+        },
+    )
+}
+
+fn report(own: &mut MachineDeployment, tally: &Tally, blocker: Option<&Blocker>, now: Timestamp) {
+    let desired = own.spec.replicas.unwrap_or(1);
+    let tolerated =
+        strategy(own).map_or(0, |strategy| i32::try_from(strategy.max_unavailable()).unwrap_or(desired));
+    let deleting = objects::is_deleting(own);
+    let status = own.status.get_or_insert_default();
+    status.selector = workers::selector_text(&own.spec.selector);
+    status.observed_generation = own.metadata.generation;
+    status.phase = Some(match tally.replicas.cmp(&if deleting { 0 } else { desired }) {
+        std::cmp::Ordering::Less => DeploymentPhase::ScalingUp,
+        std::cmp::Ordering::Equal => DeploymentPhase::Running,
+        std::cmp::Ordering::Greater => DeploymentPhase::ScalingDown,
+    });
+    pool::copy_counts!(tally => status);
+    tally.report(own, desired, now);
+    own.set(
+        conditions::AVAILABLE,
+        Verdict::is("Available", !deleting && tally.available >= desired - tolerated),
+        now,
+    );
+    own.set(conditions::ROLLING_OUT, Verdict::is("RollingOut", tally.outdated > 0), now);
+    own.set_waiting(blocker, now);
+    own.set_unsupported(&own.unsupported_fields(), now);
+}

@@ -1,0 +1,40 @@
+//! The `core` role: Cluster, MachineDeployment, MachineSet and Machine.
+
+mod cluster;
+mod deployment;
+mod machine;
+mod set;
+mod workers;
+
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use refit_api::common::{Deprecated, LegacyCondition};
+use refit_planner::{Blocker, Code};
+
+use crate::kit::{Context, Kind, objects};
+
+pub async fn run(ctx: Arc<Context>) {
+    tokio::join!(cluster::run(&ctx), deployment::run(&ctx), set::run(&ctx), machine::run(&ctx));
+}
+
+fn no_cluster(object: &impl Kind, name: &str) -> Blocker {
+    let message = format!("it belongs to Cluster/{name}, which does not exist");
+    Blocker::new(Code::ReferenceMissing, objects::title(object), message, "create the Cluster")
+}
+
+/// Sets a v1beta1 condition, which Metal3's own provider still reads before it claims a host.
+fn latch_legacy(deprecated: &mut Deprecated, type_: &str, now: Timestamp) {
+    let conditions = &mut deprecated.v1beta1.conditions;
+    if !conditions.iter().any(|known| known.type_ == type_ && known.status == "True") {
+        conditions.retain(|known| known.type_ != type_);
+        let last_transition_time = Some(Time(now));
+        conditions.push(LegacyCondition {
+            type_: type_.into(),
+            status: "True".into(),
+            last_transition_time,
+            ..Default::default()
+        });
+    }
+}

@@ -1,0 +1,175 @@
+//! MachineSet: carries out the planner's steps, and passes in-place changes on to its Machines.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use kube::core::{Selector, SelectorExt};
+use kube::runtime::controller::Action;
+use refit_api::bootstrap::KubeadmConfigTemplate;
+use refit_api::cluster::{Cluster, Machine, MachineSet};
+use refit_api::control_plane::KubeadmControlPlane;
+use refit_api::keys::{annotation, finalizer, label, label_value};
+use refit_api::metal3::Metal3MachineTemplate;
+use refit_api::unsupported::Unsupported;
+use refit_planner::machine_set::{State, Step, plan};
+use refit_planner::{Blocker, Code, Replica};
+
+use super::{no_cluster, workers};
+use crate::kit::pool::{self, Blueprint, Naming, Tally};
+use crate::kit::report::Report;
+use crate::kit::{Context, Controller, Reader, Result, objects};
+
+pub async fn run(ctx: &Arc<Context>) {
+    Controller::<MachineSet>::new(ctx)
+        .watch(|machine: &Machine, own| match objects::owner_key(machine) {
+            Some(owner) => vec![owner],
+            None if objects::controller_of(machine).is_none() => own.keys_beside(machine),
+            None => Vec::new(),
+        })
+        .watch_spec(|cluster: &Cluster, own| {
+            own.keys(objects::namespace(cluster), |set| set.spec.cluster_name == objects::name(cluster))
+        })
+        .watch(|control_plane: &KubeadmControlPlane, own| own.keys_beside(control_plane))
+        .watch(|template: &Metal3MachineTemplate, own| own.keys(objects::namespace(template), |_| true))
+        .watch(|template: &KubeadmConfigTemplate, own| own.keys(objects::namespace(template), |_| true))
+        .run(reconcile)
+        .await;
+}
+
+async fn reconcile(mut set: Arc<MachineSet>, ctx: Arc<Context>) -> Result<Action> {
+    let cluster = ctx.cached().get::<Cluster>(objects::namespace(&*set), &set.spec.cluster_name).await?;
+    if objects::is_paused(cluster.as_deref(), &*set) {
+        return ctx.report_paused(&set).await;
+    }
+    let outcome = match &cluster {
+        Some(cluster) if objects::is_deleting(&*set) => ctx.delete_owned::<Machine>(cluster, &*set).await,
+        Some(cluster) => advance(&ctx, cluster, &mut set).await,
+        None => Ok((!objects::is_deleting(&*set)).then(|| no_cluster(&*set, &set.spec.cluster_name))),
+    };
+    if objects::is_deleting(&*set) && matches!(outcome, Ok(None)) {
+        ctx.update(&set, |set| objects::remove_finalizer(set, finalizer::MACHINE_SET)).await?;
+        return Ok(Action::await_change());
+    }
+    let machines = match &cluster {
+        Some(cluster) => ctx.cached().owned::<Machine>(cluster, &*set).await?,
+        None => Vec::new(),
+    };
+    let tally = Tally::of(&machines);
+    ctx.conclude(&set, outcome, |set, blocker| report(set, &tally, blocker, Timestamp::now())).await?;
+    Ok(Action::await_change())
+}
+
+async fn advance(ctx: &Context, cluster: &Cluster, set: &mut Arc<MachineSet>) -> Result<Option<Blocker>> {
+    let edit = |set: &mut MachineSet| {
+        objects::add_finalizer(set, finalizer::MACHINE_SET);
+        set.labels_mut().insert(label::CLUSTER_NAME.into(), cluster.name_any());
+        if objects::controller_of(set).is_none() {
+            objects::add_owner(set, cluster, false);
+        }
+    };
+    *set = ctx.update(set, edit).await?;
+    let blueprint = blueprint(cluster, set);
+    blueprint.resume(ctx, set).await?;
+    for machine in ctx.cached().of_cluster::<Machine>(cluster).await? {
+        if objects::is_owned_by(&*machine, &**set) || is_adoptable(set, &machine) {
+            blueprint.sync(ctx, &**set, &machine).await?;
+        }
+    }
+
+    let (mut step, mut machines) = decide(ctx, ctx.cached(), cluster, set).await?;
+    if matches!(step, Step::Create { .. } | Step::Delete { .. }) {
+        ctx.ensure_current(&**set).await?;
+        (step, machines) = decide(ctx, ctx.live(), cluster, set).await?;
+    }
+    if !matches!(step, Step::Create { .. }) {
+        Blueprint::abandon(ctx, set).await?;
+    }
+    match step {
+        Step::Create { count } => blueprint.create(ctx, set, count).await?,
+        Step::Delete { machines: doomed } => {
+            for machine in machines.iter().filter(|machine| doomed.contains(&machine.name_any())) {
+                ctx.delete(&**machine).await?;
+                ctx.announce(&**set, "MachineDeleted", format!("deleting {}", objects::title(&**machine)));
+            }
+        }
+        // A MachineDeployment reads its Machines' blockers itself, which spares this set a write for each.
+        Step::Wait(blocker) => {
+            let own = objects::controller_of(&**set).is_none()
+                || machines.len() < workers::replicas(set.spec.replicas);
+            return Ok(own.then_some(blocker));
+        }
+        Step::Settled => {}
+    }
+    Ok(None)
+}
+
+async fn decide(
+    ctx: &Context,
+    reader: Reader<'_>,
+    cluster: &Cluster,
+    set: &MachineSet,
+) -> Result<(Step, Vec<Arc<Machine>>)> {
+    let machines = reader.owned::<Machine>(cluster, set).await?;
+    let disabled =
+        set.annotations().get(annotation::DISABLE_MACHINE_CREATE).is_some_and(|value| value == "true");
+    let hold = if disabled || objects::is_deleting(cluster) {
+        let message = "it is being phased out, and creates no Machines";
+        Some(Blocker::new(
+            Code::MachineDeleting,
+            objects::title(set),
+            message,
+            "wait for its owner to scale it down",
+        ))
+    } else {
+        workers::hold(ctx, reader, (cluster, set), &set.spec.template.spec, false).await?
+    };
+    let state = State {
+        replicas: workers::replicas(set.spec.replicas),
+        order: set.spec.deletion.order.unwrap_or_default(),
+        machines: machines.iter().map(|machine| Replica::of(machine)).collect(),
+        hold,
+    };
+    Ok((plan(&state), machines))
+}
+
+/// A worker that the selector matches and that has lost its controller, as after a restore from backup.
+fn is_adoptable(set: &MachineSet, machine: &Machine) -> bool {
+    let selects = |selector: Selector| !selector.selects_all() && selector.matches(machine.labels());
+    objects::controller_of(machine).is_none()
+        && !machine.is_control_plane()
+        && Selector::try_from(set.spec.selector.clone()).is_ok_and(selects)
+}
+
+fn blueprint(cluster: &Cluster, set: &MachineSet) -> Blueprint {
+    let mut identity = set.spec.selector.match_labels.clone().unwrap_or_default();
+    identity.extend(pool::inherited_labels(objects::name(cluster), set));
+    identity.insert(label::SET_NAME.into(), label_value(objects::name(set)));
+    identity.extend(
+        set.labels().get_key_value(label::DEPLOYMENT_NAME).map(|(key, value)| (key.clone(), value.clone())),
+    );
+    Blueprint {
+        manager: "capi-machineset",
+        naming: Naming {
+            template: set.spec.machine_naming.template.clone(),
+            cluster: cluster.name_any(),
+            owner: (".machineSet.name", set.name_any()),
+        },
+        identity,
+        metadata: set.spec.template.metadata.clone(),
+        hooks: BTreeMap::new(),
+        spec: set.spec.template.spec.clone(),
+        config: None,
+    }
+}
+
+fn report(set: &mut MachineSet, tally: &Tally, blocker: Option<&Blocker>, now: Timestamp) {
+    let status = set.status.get_or_insert_default();
+    status.selector = workers::selector_text(&set.spec.selector);
+    status.observed_generation = set.metadata.generation;
+    pool::copy_counts!(tally => status);
+    tally.report(set, set.spec.replicas.unwrap_or(1), now);
+    set.set_waiting(blocker, now);
+    set.set_unsupported(&set.unsupported_fields(), now);
+}

@@ -1,0 +1,64 @@
+//! What MachineDeployments and MachineSets both ask before a worker is created.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::ResourceExt;
+use kube::core::Selector;
+use refit_api::bootstrap::KubeadmConfigTemplate;
+use refit_api::cluster::{Cluster, MachineSpec};
+use refit_api::control_plane::KubeadmControlPlane;
+use refit_api::keys::annotation;
+use refit_planner::preflight::{self, ControlPlane, Workers};
+use refit_planner::{Blocker, Code};
+
+use crate::kit::{Context, Kind, Reader, Result, objects};
+
+/// Why a Machine with this spec could not be created, or could not join.
+pub async fn hold(
+    ctx: &Context,
+    reader: Reader<'_>,
+    (cluster, owner): (&Cluster, &impl Kind),
+    spec: &MachineSpec,
+    raised: bool,
+) -> Result<Option<Blocker>> {
+    let (object, version) = (objects::title(owner), spec.parsed_version());
+    if let Some(Err(invalid)) = spec.version.as_deref().map(str::parse::<refit_api::Version>) {
+        return Ok(Some(Blocker::new(Code::InvalidSpec, object, invalid.to_string(), "correct the version")));
+    }
+    let bootstrap = spec.bootstrap.config_ref.as_ref();
+    if let Some(missing) = ctx.adopt_templates(cluster, owner, &spec.infrastructure_ref, bootstrap).await? {
+        return Ok(Some(missing));
+    }
+    let Some(reference) = &cluster.spec.control_plane_ref else { return Ok(None) };
+    let control_plane = match reader.follow::<KubeadmControlPlane>(cluster, reference).await? {
+        Ok(control_plane) => ControlPlane::of(&control_plane),
+        Err(missing) => return Ok(Some(missing)),
+    };
+    let template = match bootstrap {
+        Some(reference) => ctx.cached().follow::<KubeadmConfigTemplate>(owner, reference).await?.ok(),
+        None => None,
+    };
+    let annotated = [Some(owner.annotations()), template.as_ref().map(|template| template.annotations())];
+    let skip =
+        annotated.into_iter().flatten().find_map(|annotations| annotations.get(annotation::SKIP_PREFLIGHT));
+    let workers = Workers {
+        object: &object,
+        version: version.as_ref(),
+        raised,
+        kubeadm: bootstrap.is_some(),
+        skip: skip.map_or("", String::as_str),
+    };
+    Ok(control_plane.and_then(|control_plane| preflight::check(workers, &control_plane).err()))
+}
+
+/// `spec.replicas`, which is 1 unless set.
+pub fn replicas(count: Option<i32>) -> usize {
+    usize::try_from(count.unwrap_or(1)).unwrap_or(0)
+}
+
+/// The selector as `/scale` gives it.
+pub fn selector_text(selector: &LabelSelector) -> Option<String> {
+    Selector::try_from(selector.clone())
+        .ok()
+        .map(|selector| selector.to_string())
+        .filter(|text| !text.is_empty())
+}

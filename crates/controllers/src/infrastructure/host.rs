@@ -1,0 +1,124 @@
+//! What each step writes on a BareMetalHost.
+
+use k8s_openapi::api::core::v1::{ObjectReference, SecretReference};
+use kube::{Resource, ResourceExt};
+use refit_api::common::{Address, AddressType};
+use refit_api::host::{BareMetalHost, HostImage};
+use refit_api::keys::label;
+use refit_api::metal3::Metal3Machine;
+
+use crate::kit::objects;
+
+/// The Secrets that go on a host's config drive.
+#[derive(Clone, Default)]
+pub struct Data {
+    pub user: Option<SecretReference>,
+    pub meta: Option<SecretReference>,
+    pub network: Option<SecretReference>,
+}
+
+impl Data {
+    /// `None` until there is user data. Secrets are always taken from the machine's own namespace.
+    pub fn of(machine: &Metal3Machine, bootstrap_secret: Option<&str>) -> Option<Self> {
+        let local = |name: &str| SecretReference { name: Some(name.into()), namespace: machine.namespace() };
+        let own = |reference: &Option<SecretReference>| Some(local(reference.as_ref()?.name.as_deref()?));
+        let user = own(&machine.spec.user_data).or_else(|| bootstrap_secret.map(local))?;
+        Some(Self {
+            user: Some(user),
+            meta: own(&machine.spec.meta_data),
+            network: own(&machine.spec.network_data),
+        })
+    }
+
+    fn attach(self, host: &mut BareMetalHost) {
+        (host.spec.user_data, host.spec.meta_data, host.spec.network_data) =
+            (self.user, self.meta, self.network);
+    }
+}
+
+pub fn claim(host: &mut BareMetalHost, machine: &Metal3Machine) {
+    host.spec.consumer_ref = Some(ObjectReference {
+        api_version: Some(Metal3Machine::api_version(&()).into()),
+        kind: Some(Metal3Machine::kind(&()).into()),
+        name: machine.metadata.name.clone(),
+        namespace: machine.namespace(),
+        ..Default::default()
+    });
+    if let Some(cluster) = objects::cluster_name(machine) {
+        host.labels_mut().insert(label::CLUSTER_NAME.into(), cluster.into());
+    }
+}
+
+/// Image and data go in one write, so that the host cannot boot unconfigured.
+pub fn provision(host: &mut BareMetalHost, machine: &Metal3Machine, mut data: Data) {
+    host.spec.image = machine.spec.image.clone().map(|image| HostImage {
+        url: image.url,
+        checksum: image.checksum,
+        checksum_type: image.checksum_type,
+        format: image.disk_format,
+    });
+    host.spec.custom_deploy = machine.spec.custom_deploy.clone();
+    // What the operator put on the host itself, such as its static addresses, stands unless replaced.
+    data.meta = data.meta.or(host.spec.meta_data.take());
+    data.network = data.network.or(host.spec.network_data.take());
+    data.attach(host);
+    host.spec.online = true;
+    set_cleaning(host, machine);
+}
+
+pub fn set_cleaning(host: &mut BareMetalHost, machine: &Metal3Machine) {
+    host.spec.automated_cleaning_mode =
+        machine.spec.automated_cleaning_mode.or(host.spec.automated_cleaning_mode);
+}
+
+pub fn deprovision(host: &mut BareMetalHost, machine: &Metal3Machine) {
+    set_cleaning(host, machine);
+    (host.spec.image, host.spec.custom_deploy) = (None, None);
+    let meta = host.spec.meta_data.take().filter(|_| machine.spec.meta_data.is_none());
+    let network = host.spec.network_data.take().filter(|_| machine.spec.network_data.is_none());
+    Data { user: None, meta, network }.attach(host);
+    host.spec.online = host.spec.disable_power_off == Some(true);
+}
+
+pub fn release(host: &mut BareMetalHost, machine: &Metal3Machine) {
+    host.spec.consumer_ref = None;
+    host.labels_mut().remove(label::CLUSTER_NAME);
+    // Older releases of Metal3's provider own the host, and garbage collection would delete it with its owner.
+    host.owner_references_mut()
+        .retain(|owner| owner.kind != Metal3Machine::kind(&()) || owner.name != machine.name_any());
+}
+
+/// From inspection, so the host may run with others.
+pub fn addresses(host: &BareMetalHost) -> Vec<Address> {
+    let Some(hardware) = host.status.as_ref().and_then(|status| status.hardware.as_ref()) else {
+        return Vec::new();
+    };
+    let ips = hardware.nics.iter().map(|nic| (AddressType::InternalIP, &nic.ip));
+    let names = [AddressType::Hostname, AddressType::InternalDNS].map(|type_| (type_, &hardware.hostname));
+    ips.chain(names)
+        .filter_map(|(type_, address)| {
+            Some(Address { type_, address: address.clone().filter(|a| !a.is_empty())? })
+        })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hosts_own_network_data_outlasts_the_machines_on_it() {
+        let secret = |name: &str| Some(SecretReference { name: Some(name.into()), namespace: None });
+        let (mut host, mut machine) = (BareMetalHost::default(), Metal3Machine::default());
+        host.spec.network_data = secret("static");
+        machine.spec.meta_data = secret("names");
+
+        provision(&mut host, &machine, Data::of(&machine, Some("boot")).unwrap());
+        let drive = |host: &BareMetalHost| {
+            [host.spec.user_data.clone(), host.spec.meta_data.clone(), host.spec.network_data.clone()]
+        };
+        assert_eq!(drive(&host), [secret("boot"), secret("names"), secret("static")]);
+        deprovision(&mut host, &machine);
+        assert_eq!(drive(&host), [None, None, secret("static")]);
+    }
+}

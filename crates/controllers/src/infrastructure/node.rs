@@ -1,0 +1,93 @@
+//! Finding the Node that a provisioned host became.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use refit_api::cluster::Cluster;
+use refit_api::host::BareMetalHost;
+use refit_api::keys::label;
+use refit_api::metal3::{Metal3Cluster, Metal3Machine};
+use refit_planner::node::provider_id;
+use refit_planner::{Blocker, Code, words};
+use refit_workload::Session;
+
+use crate::kit::{Context, Result, objects};
+
+/// The machine's provider ID, once a Node has it. refit sets it there unless a cloud provider will.
+pub async fn link(
+    ctx: &Context,
+    cluster: &Cluster,
+    machine: &Metal3Machine,
+    host: &BareMetalHost,
+    now: Timestamp,
+) -> Result<Result<String, Blocker>> {
+    let id =
+        format!("metal3://{}/{}/{}", objects::namespace(host), objects::name(host), objects::name(machine));
+    let waiting = |cause: String, remedy: &str| {
+        let done = host.status.as_ref().and_then(|status| status.operation_history.provision.end.as_ref());
+        let since = done.map(|time| time.0).unwrap_or_default().max(objects::created(machine));
+        let message = format!("it was provisioned {} ago, and {cause}", words::age(since, now));
+        Ok(Err(Blocker::new(Code::NodeNotJoined, objects::title(host), message, remedy)))
+    };
+    let read_log = "if this lasts, read /var/log/cloud-init-output.log on the host";
+    let session = match ctx.workload(cluster).await? {
+        Ok(session) => session,
+        Err(blocker) if cluster.control_plane_initialized() => return Ok(Err(blocker)),
+        Err(_) => return waiting("its API server has yet to answer".into(), read_log),
+    };
+    if session.node_of(&id).is_some() {
+        return Ok(Ok(id));
+    }
+    let node = match labelled(&session, host).as_slice() {
+        [] => {
+            return waiting(
+                format!("no Node has the label {}={}", label::HOST_UID, host.uid().unwrap_or_default()),
+                read_log,
+            );
+        }
+        [node] if provider_id(node).is_none() => node.clone(),
+        nodes => {
+            let names = words::list(nodes.iter().map(|node| format!("Node/{}", node.name_any())));
+            let cause =
+                format!("its label is on {names}, where one Node without another provider ID is expected");
+            return waiting(
+                cause,
+                "delete the Node that an earlier machine left, or correct the kubelet's provider-id",
+            );
+        }
+    };
+    if has_cloud_provider(ctx, cluster).await? {
+        return waiting(
+            format!("no cloud provider has given Node/{} the ID {id}", node.name_any()),
+            "check the cloud provider",
+        );
+    }
+    session
+        .update_node(&node, |node| node.spec.get_or_insert_default().provider_id = Some(id.clone()))
+        .await?;
+    Ok(Ok(id))
+}
+
+/// Deletes the Node of a host that registered while it was being released. No Machine knows of it, and
+/// the next one on this host would take it for its own.
+pub async fn sweep(ctx: &Context, cluster: &Cluster, host: &BareMetalHost) -> Result<()> {
+    if let Ok(session) = ctx.workload(cluster).await? {
+        for node in labelled(&session, host) {
+            session.delete_node(&node).await?;
+        }
+    }
+    Ok(())
+}
+
+fn labelled(session: &Session, host: &BareMetalHost) -> Vec<Arc<Node>> {
+    let uid = host.metadata.uid.as_ref();
+    session.nodes().state_filter(|node| uid.is_some() && node.labels().get(label::HOST_UID) == uid)
+}
+
+async fn has_cloud_provider(ctx: &Context, cluster: &Cluster) -> Result<bool> {
+    let Some(reference) = &cluster.spec.infrastructure_ref else { return Ok(false) };
+    let infrastructure = ctx.cached().follow::<Metal3Cluster>(cluster, reference).await??;
+    Ok(infrastructure.spec.cloud_provider_enabled == Some(true))
+}

@@ -1,0 +1,140 @@
+//! What the owners of Machines share: a KubeadmControlPlane and a MachineSet create them, keep their
+//! metadata current and count them in the same way.
+
+mod create;
+mod drift;
+mod naming;
+mod sync;
+mod tally;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use refit_api::bootstrap::{KubeadmConfig, KubeadmConfigSpec, KubeadmConfigTemplate};
+use refit_api::cluster::{Cluster, Machine, MachineSpec};
+use refit_api::common::{Reference, TemplateMeta};
+use refit_api::keys::label;
+use refit_api::metal3::{Metal3Machine, Metal3MachineTemplate};
+use refit_planner::Blocker;
+
+pub use self::create::pending;
+pub use self::drift::warnings;
+pub use self::naming::{Naming, suffix_from, with_suffix};
+pub use self::sync::metadata_is_applied;
+pub use self::tally::Tally;
+pub(crate) use self::tally::copy_counts;
+use super::report::Report;
+use super::{Context, Kind, Reader, Result, objects};
+
+/// How one owner's Machines should be.
+pub struct Blueprint {
+    /// Upstream's field manager for this kind of owner, so that labels which it applied can be removed.
+    pub manager: &'static str,
+    pub naming: Naming,
+    /// The labels that never change.
+    pub identity: BTreeMap<String, String>,
+    pub metadata: TemplateMeta,
+    /// Annotations for the Machine alone.
+    pub hooks: BTreeMap<String, String>,
+    /// Its references name templates.
+    pub spec: MachineSpec,
+    /// Takes the place of a bootstrap template.
+    pub config: Option<KubeadmConfigSpec>,
+}
+
+impl Blueprint {
+    fn labels(&self) -> BTreeMap<String, String> {
+        self.metadata.labels.clone().into_iter().chain(self.identity.clone()).collect()
+    }
+}
+
+/// The labels that tie an object to its cluster, and to the manager that its owner is filtered to.
+pub fn inherited_labels(cluster: &str, owner: &impl Kind) -> BTreeMap<String, String> {
+    let filter =
+        owner.labels().get_key_value(label::WATCH_FILTER).map(|(key, value)| (key.clone(), value.clone()));
+    filter.into_iter().chain([(label::CLUSTER_NAME.into(), cluster.into())]).collect()
+}
+
+/// A Machine with the objects that it refers to, where those exist.
+pub struct Parts {
+    pub machine: Arc<Machine>,
+    pub infrastructure: Option<Arc<Metal3Machine>>,
+    pub config: Option<Arc<KubeadmConfig>>,
+}
+
+impl Reader<'_> {
+    pub async fn owned<K: Kind>(self, cluster: &Cluster, owner: &impl Kind) -> Result<Vec<Arc<K>>> {
+        let mut all = self.of_cluster::<K>(cluster).await?;
+        all.retain(|object| objects::is_owned_by(&**object, owner));
+        Ok(all)
+    }
+
+    pub async fn parts(self, machine: &Arc<Machine>) -> Result<Parts> {
+        let infrastructure = self.follow(&**machine, &machine.spec.infrastructure_ref).await?.ok();
+        let config = match &machine.spec.bootstrap.config_ref {
+            Some(reference) => self.follow(&**machine, reference).await?.ok(),
+            None => None,
+        };
+        Ok(Parts { machine: machine.clone(), infrastructure, config })
+    }
+}
+
+impl Context {
+    /// Makes the Cluster an owner of the templates that `owner` refers to, so that they move and go with
+    /// it. A template that is missing is the reason why no Machine can be created.
+    pub async fn adopt_templates(
+        &self,
+        cluster: &Cluster,
+        owner: &impl Kind,
+        infrastructure: &Reference,
+        bootstrap: Option<&Reference>,
+    ) -> Result<Option<Blocker>> {
+        let missing = self.adopt_template::<Metal3MachineTemplate>(cluster, owner, infrastructure).await?;
+        match bootstrap.filter(|_| missing.is_none()) {
+            Some(reference) => self.adopt_template::<KubeadmConfigTemplate>(cluster, owner, reference).await,
+            None => Ok(missing),
+        }
+    }
+
+    async fn adopt_template<K: Kind>(
+        &self,
+        cluster: &Cluster,
+        owner: &impl Kind,
+        reference: &Reference,
+    ) -> Result<Option<Blocker>> {
+        match self.cached().follow::<K>(owner, reference).await? {
+            Ok(template) => {
+                self.update(&template, |t| objects::add_owner(t, cluster, false)).await.map(|_| None)
+            }
+            Err(missing) => Ok(Some(missing)),
+        }
+    }
+
+    /// Deletes all that the owner has of a kind, and says what to wait for until they are gone.
+    pub async fn delete_owned<K>(&self, cluster: &Cluster, owner: &impl Kind) -> Result<Option<Blocker>>
+    where
+        K: Report,
+    {
+        let mut owned = self.cached().owned::<K>(cluster, owner).await?;
+        if owned.is_empty() {
+            // The cache may lack one that was created a moment ago.
+            owned = self.live().owned(cluster, owner).await?;
+        }
+        self.delete_all(&owned).await
+    }
+
+    pub async fn delete_all<K>(&self, doomed: &[Arc<K>]) -> Result<Option<Blocker>>
+    where
+        K: Report,
+    {
+        for object in doomed {
+            self.delete(&**object).await?;
+        }
+        let wait = |object: &Arc<K>| {
+            let own = Blocker::of(&**object).filter(|_| objects::is_deleting(&**object));
+            own.unwrap_or_else(|| objects::being_deleted(&**object))
+        };
+        Ok(Blocker::foremost(doomed.iter().map(wait)))
+    }
+}
