@@ -69,7 +69,7 @@ pub struct Args {
     log_format: logging::Format,
 
     /// How long a join token lasts. It is extended until its host has joined
-    #[arg(long, value_name = "SECONDS", default_value_t = 900, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "SECONDS", default_value_t = 3600, value_parser = value_parser!(u32).range(1..))]
     bootstrap_token_ttl: u32,
 }
 
