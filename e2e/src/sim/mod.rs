@@ -70,7 +70,12 @@ impl Rack {
 
     /// Stops the next host that is about to take `step`, until the hold is dropped.
     pub fn hold(&self, step: Step) -> Hold {
-        self.site.holds.add(step)
+        self.site.holds.add(step, 0)
+    }
+
+    /// As [`Self::hold`], but lets one host by first, so that a rollout stops with old and new machines mixed.
+    pub fn hold_second(&self, step: Step) -> Hold {
+        self.site.holds.add(step, 1)
     }
 
     /// Hosts that boot from now on have no network plugin, so their Nodes do not turn Ready.

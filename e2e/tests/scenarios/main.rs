@@ -1,15 +1,30 @@
-//! The scenarios of `docs/scenarios.md`. Each name begins with the ids of the rows that it shows.
+//! The scenarios of `docs/scenarios.md`. A name begins with the ids of the rows that it shows, or with a feature.
 
+mod claims;
+mod drains;
+mod edits;
 mod hosts;
 mod interruptions;
+mod joins;
+mod operation;
 mod replaced;
+mod sizes;
+mod steps;
 mod upgrades;
+mod versions;
 
 fn main() -> anyhow::Result<std::process::ExitCode> {
-    refit_e2e::runner::main(
-        [hosts::scenarios(), interruptions::scenarios(), upgrades::scenarios()]
-            .into_iter()
-            .flatten()
-            .collect(),
-    )
+    let files = [
+        claims::scenarios(),
+        drains::scenarios(),
+        edits::scenarios(),
+        hosts::scenarios(),
+        interruptions::scenarios(),
+        joins::scenarios(),
+        operation::scenarios(),
+        sizes::scenarios(),
+        upgrades::scenarios(),
+        versions::scenarios(),
+    ];
+    refit_e2e::runner::main(files.into_iter().flatten().collect())
 }

@@ -110,6 +110,7 @@ impl Kubeadm<'_> {
         let network_plugin = self.boot.site.settings.lock().network_plugin;
         let kubelet = Kubelet { registration: self.node_object()?, registered: false, local, network_plugin };
         self.configure(cluster, |host| host.kubelet = Some(kubelet))?;
+        self.boot.print("waiting for the kubelet to register");
         cluster
             .until(|state| state.hosts.get(&self.boot.address)?.kubelet.as_ref()?.registered.then_some(()))
             .await;
