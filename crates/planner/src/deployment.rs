@@ -172,8 +172,10 @@ impl State {
             let cut = set.replicas - survivors.len() + affordable.count();
             set.scale(set.replicas - cut.min(budget))
         };
-        // The unavailable ones of every set go before any that serve.
-        [0, spare].into_iter().find_map(|spare| self.old.iter().find_map(|set| shrink(set, spare)))
+        // The unavailable ones of every set go before any that serve, the newest set's first: those of
+        // a failed rollout never worked, while an older Machine may only be down for a moment.
+        let unavailable = self.old.iter().rev().find_map(|set| shrink(set, 0));
+        unavailable.or_else(|| self.old.iter().find_map(|set| shrink(set, spare)))
     }
 
     fn wait(&self) -> Option<Blocker> {
