@@ -148,7 +148,7 @@ impl World {
         let stacked = system.control_plane && !self.spec.control_plane.external_etcd;
         let removed = system.member.is_some_and(|id| etcd.member(id).is_none());
         system.stage = match system.stage {
-            // The join fails, and is retried from the top.
+            // The worst case: the join starts over, as if someone ran it again.
             _ if removed => {
                 system.member = None;
                 Stage::Booted

@@ -97,7 +97,7 @@ impl World {
         self.pending.get(controller).into_iter().flatten()
     }
 
-    /// Every action that would change something. Work in hand comes before new decisions.
+    /// Every action that would change something. The controllers, being faster, come before the hosts.
     pub fn actions(&self) -> impl Iterator<Item = Action> {
         self.candidates().filter(|action| self.is_enabled(action))
     }
@@ -108,7 +108,7 @@ impl World {
         let hosts =
             self.servers.keys().flat_map(|host| [Action::Host, Action::Kubeadm].map(|of| of(host.clone())));
         let syncs = [Action::SyncHosts, Action::SyncInfrastructure];
-        writes.chain(syncs).chain(hosts).chain(self.controllers().map(Action::Look))
+        writes.chain(syncs).chain(self.controllers().map(Action::Look)).chain(hosts)
     }
 
     pub fn is_enabled(&self, action: &Action) -> bool {

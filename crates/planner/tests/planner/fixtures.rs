@@ -1,9 +1,12 @@
 //! Clusters to start from.
 
+use k8s_openapi::jiff::Timestamp;
 use refit_api::Version;
 use refit_api::cluster::DeletionOrder;
 use refit_planner::deployment::Strategy;
-use refit_planner::model::{ControlPlane, Pool, Spec, Template};
+use refit_planner::forecast::{Forecast, forecast};
+use refit_planner::model::{ControlPlane, Pool, Server, Spec, Stage, Template, World, Write};
+use refit_planner::{Code, Replica};
 
 pub fn template() -> Template {
     Template { version: Version::new(1, 33, 0), image: "old".into(), broken: false }
@@ -18,4 +21,73 @@ pub fn spec(replicas: usize, max_surge: usize) -> Spec {
 
 pub fn pool(replicas: usize, strategy: Strategy) -> Pool {
     Pool { replicas, strategy, order: DeletionOrder::Random, template: template() }
+}
+
+/// A cluster that has reached this spec, and has `spares` free hosts.
+pub fn settled(spec: Spec, spares: usize) -> World {
+    let workers: usize = spec.pools.values().map(|pool| pool.replicas).sum();
+    let hosts = spec.control_plane.replicas + workers + spares;
+    finish(World::new(spec, hosts)).end
+}
+
+/// The forecast of a rollout that must end well.
+#[track_caller]
+pub fn finish(world: World) -> Forecast {
+    let forecast = forecast(world);
+    assert_eq!(forecast.blocker, None, "after {:?}", forecast.steps);
+    assert_eq!(crate::seeded::reached_its_spec(&forecast.end), Ok(()));
+    forecast
+}
+
+/// The forecast of a rollout that must stop, and what an operator reads then.
+#[track_caller]
+pub fn stall(world: World, code: Code) -> (Forecast, String) {
+    let forecast = forecast(world);
+    let blocker = forecast.blocker.clone().expect("the rollout should wait");
+    assert_eq!(blocker.code, code, "{blocker}");
+    (forecast, blocker.to_string())
+}
+
+/// Every world on the forecast's way, the given one first.
+pub fn moments(world: World) -> impl Iterator<Item = World> {
+    std::iter::successors(Some(world), |world| {
+        let mut next = world.clone();
+        next.apply(&world.actions().next()?);
+        Some(next)
+    })
+}
+
+/// The world when the newest control-plane host has just got this far, and that host.
+pub fn when_joiner_is(stage: Stage, world: World) -> (World, String) {
+    let there = |world: World| {
+        let at_stage = |server: &Server| server.system.as_ref().is_some_and(|system| system.stage == stage);
+        let host = world.servers.iter().find(|(_, server)| at_stage(server))?.0.clone();
+        Some((world, host))
+    };
+    moments(world).find_map(there).expect("a host should get that far")
+}
+
+/// `+` for each Machine created and `-` for each deleted, in order.
+pub fn rhythm(forecast: &Forecast) -> String {
+    let sign = |write: &Write| match write {
+        Write::CreateMachine { .. } => Some('+'),
+        Write::DeleteMachine { .. } => Some('-'),
+        _ => None,
+    };
+    forecast.steps.iter().filter_map(sign).collect()
+}
+
+pub fn deleted(forecast: &Forecast) -> Vec<&str> {
+    let name =
+        |write| if let &Write::DeleteMachine { ref machine } = write { Some(machine.as_str()) } else { None };
+    forecast.steps.iter().filter_map(name).collect()
+}
+
+/// An available Machine, created at this second.
+pub fn replica(name: &str, created: i64) -> Replica {
+    Replica { name: name.into(), created: at(created), available: true, ..Default::default() }
+}
+
+pub fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(second).unwrap()
 }

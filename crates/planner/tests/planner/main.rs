@@ -3,5 +3,11 @@
 // Helpers fail a test as its own assertions do, but clippy knows only `#[test]` functions for tests.
 #![cfg(test)]
 
+mod control_plane;
+mod departures;
+mod deployment;
 mod fixtures;
+mod host;
+mod machine_set;
+mod outdated;
 mod seeded;

@@ -38,15 +38,19 @@ pub struct Judge {
 
 /// What has befallen a pool since its controllers last had nothing to do. A MachineSet acts on what its
 /// MachineDeployment decided earlier, so their writes may answer to any moment of that time.
+#[derive(PartialEq)]
 struct Window {
     specs: Vec<Pool>,
     /// Machines that stopped being available, not by refit's doing.
     lost: BTreeSet<String>,
+    /// The fewest that were available when it was decided to shrink a set. Giving up a Machine that was
+    /// down is no fault, even if it is back by the time that it goes.
+    fewest: Option<usize>,
 }
 
 impl Window {
     fn open(pool: &Pool) -> Self {
-        Self { specs: vec![pool.clone()], lost: BTreeSet::new() }
+        Self { specs: vec![pool.clone()], lost: BTreeSet::new(), fewest: None }
     }
 }
 
@@ -98,6 +102,15 @@ impl Judge {
         one_consumer(&before, after)?;
         match (action, write) {
             (Action::Look(Controller::ControlPlane), _) => self.look = (self.now, before),
+            (Action::Look(controller @ Controller::Deployment(pool)), _) => {
+                if let Some(Write::Scale { set, replicas }) = after.pending(controller).next()
+                    && *replicas < after.sets[set].replicas
+                    && let Some(window) = self.pools.get_mut(pool)
+                {
+                    let now = machines_of(after, pool).filter(|(_, machine)| available(machine)).count();
+                    window.fewest = Some(window.fewest.map_or(now, |fewest| fewest.min(now)));
+                }
+            }
             (Action::Host(host), _) => {
                 let machine = consumer(&before.servers[host].object);
                 if let Some(released) = machine.and_then(|machine| self.released.get(machine)) {
@@ -130,7 +143,7 @@ impl Judge {
     }
 
     fn close_windows(&mut self, world: &World) {
-        let open = self.pools.iter_mut().filter(|(_, it)| it.specs.len() > 1 || !it.lost.is_empty());
+        let open = self.pools.iter_mut().filter(|(name, it)| **it != Window::open(&world.spec.pools[*name]));
         for (pool, window) in open {
             let sets = world.sets.iter().filter(|(_, set)| set.pool == *pool);
             let sets = sets.map(|(name, _)| Controller::Set(name.clone()));
@@ -208,7 +221,7 @@ impl Judge {
             }
             Write::DeleteMachine { machine: name } if before.machines[name].deletion.is_none() => {
                 let (pool, machine) = (&pool.clone()?.pool, &before.machines[name]);
-                let Window { specs, lost } = &self.pools[pool];
+                let Window { specs, lost, fewest } = &self.pools[pool];
                 let standing = |counts: fn(&Machine) -> bool| {
                     let left = machines_of(after, pool).filter(|(_, machine)| counts(machine));
                     left.map(|(name, _)| name).chain(lost).collect::<BTreeSet<_>>().len()
@@ -220,7 +233,11 @@ impl Judge {
 
                 let floors = specs.iter().map(|it| it.replicas.saturating_sub(it.strategy.max_unavailable()));
                 let left = standing(available);
-                ensure!(3, !available(machine) || Some(left) >= floors.min(), "{pool} has {left} available");
+                ensure!(
+                    3,
+                    !available(machine) || Some(left) >= floors.chain(*fewest).min(),
+                    "{pool} has {left} available"
+                );
             }
             _ => {}
         }

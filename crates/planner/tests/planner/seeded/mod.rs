@@ -6,6 +6,7 @@ mod invariants;
 mod operator;
 mod run;
 
+pub use self::invariants::reached_its_spec;
 use self::run::Run;
 
 const DEFAULT_SEEDS: u64 = 25;
