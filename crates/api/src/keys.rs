@@ -54,6 +54,14 @@ pub mod annotation {
     pub const HOST_PAUSED: &str = "baremetalhost.metal3.io/paused";
     pub const HOST_UNHEALTHY: [&str; 2] = ["capm3.metal3.io/unhealthy", "capi.metal3.io/unhealthy"];
 
+    /// On a control-plane Node, from `refit-agent vip`: whether the VIP is on the host.
+    pub const VIP: &str = "refit.cluster.x-k8s.io/vip";
+    pub const VIP_HELD: &str = "held";
+    pub const VIP_STANDBY: &str = "standby";
+
+    /// Internal. On a Node: when the control plane began to wait for it to give up the VIP.
+    #[doc(hidden)]
+    pub const VIP_ASKED: &str = "internal.refit.cluster.x-k8s.io/vip-asked";
     /// Internal. On an owner: the name of the Machine that it is creating.
     #[doc(hidden)]
     pub const CREATING: &str = "internal.refit.cluster.x-k8s.io/creating";

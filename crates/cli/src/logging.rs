@@ -4,8 +4,9 @@ use std::io::{IsTerminal, stderr};
 
 use tracing_subscriber::EnvFilter;
 
-/// kube logs each failed request without its cause, just before refit reports it with one.
-const DEFAULT_LEVELS: &str = "info,kube_client::client::builder=off";
+/// kube logs each failed request without its cause, just before refit reports it with one, and wraps
+/// each reconcile in a span that repeats refit's own.
+const DEFAULT_LEVELS: &str = "info,kube_runtime::controller=warn,kube_client::client::builder=off";
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Format {

@@ -47,6 +47,7 @@ pub enum Code {
     EtcdMemberUnknown,
     EtcdLearnerPending,
     EtcdQuorumAtRisk,
+    VipHandoff,
     LastControlPlaneMachine,
     CorefileNeedsMigration,
 }
@@ -72,6 +73,7 @@ impl Code {
                 | Draining
                 | ComponentUnhealthy
                 | EtcdLearnerPending
+                | VipHandoff
         )
     }
 }

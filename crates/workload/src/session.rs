@@ -16,6 +16,9 @@ use crate::{Change, Error, call};
 
 pub(crate) const KUBE_SYSTEM: &str = "kube-system";
 
+/// A watch whose host has vanished shows no error, and is found out only when it should have ended.
+const WATCH_SECONDS: u32 = 30;
+
 pub struct Session {
     client: Client,
     nodes: Store<Node>,
@@ -90,7 +93,7 @@ where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
 {
     let (store, writer) = reflector::store();
-    let events = watcher(api, config).default_backoff().modify(move |object| {
+    let events = watcher(api, config.timeout(WATCH_SECONDS)).default_backoff().modify(move |object| {
         object.meta_mut().managed_fields = None;
         slim(object);
     });

@@ -1,5 +1,7 @@
 //! Carries out the control-plane planner's steps.
 
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use refit_api::cluster::Machine;
 use refit_api::keys::annotation;
@@ -36,6 +38,16 @@ impl Pass<'_> {
             Step::Delete { machine, why } => {
                 ctx.delete(&**named(machine)?).await?;
                 ("MachineDeleted", format!("deleting Machine/{machine}, because {why}"))
+            }
+            Step::Cordon { node } => {
+                let session = seen.session.clone()?;
+                let found = session.node(node).ok_or_else(|| Error::Stale(format!("Node/{node}")))?;
+                let ask = |node: &mut Node| {
+                    node.spec.get_or_insert_default().unschedulable = Some(true);
+                    node.annotations_mut().insert(annotation::VIP_ASKED.into(), Timestamp::now().to_string());
+                };
+                session.update_node(&found, ask).await?;
+                ("VipRequested", format!("waiting for Node/{node} to give up the VIP"))
             }
             Step::MoveLeader { from, to } => {
                 self.etcd(seen)?.move_leader(from, *to).await?;

@@ -110,7 +110,9 @@ async fn reconcile(mut own: Arc<KubeadmControlPlane>, ctx: Arc<Context>) -> Resu
             | Code::EtcdQuorumAtRisk
             | Code::EtcdUnreachable,
         ) => ETCD_AWAITED_SECONDS,
-        Some(Code::LastControlPlaneMachine | Code::MachineDeleting) => ETCD_CHANGING_SECONDS,
+        Some(Code::LastControlPlaneMachine | Code::VipHandoff | Code::MachineDeleting) => {
+            ETCD_CHANGING_SECONDS
+        }
         _ if joining => ETCD_CHANGING_SECONDS,
         _ => ETCD_SETTLED_SECONDS,
     };

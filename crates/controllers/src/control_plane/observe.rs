@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use refit_api::cluster::Machine;
 use refit_api::keys::{annotation, label};
-use refit_planner::control_plane::{self as planner, Departure, Etcd, Joined, Progress, State};
+use refit_planner::control_plane::{self as planner, Departure, Etcd, Joined, Progress, State, Vip};
 use refit_planner::{Blocker, Code, Replica, node, words};
 use refit_workload::Session;
 
@@ -120,6 +120,7 @@ impl Pass<'_> {
                 node: name,
                 silent: node.as_deref().is_none_or(node::is_unreachable),
                 components: components.overall(),
+                vip: node.as_deref().map(Vip::of).unwrap_or_default(),
             }),
             None if hostless => Progress::Hostless,
             None => Progress::Joining,

@@ -10,13 +10,24 @@ use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
+use kube::runtime::controller::Action;
 use refit_api::common::{Deprecated, LegacyCondition};
 use refit_planner::{Blocker, Code};
 
-use crate::kit::{Context, Kind, objects};
+use crate::kit::{Context, Kind, in_seconds, look_again, objects};
 
 pub async fn run(ctx: Arc<Context>) {
     tokio::join!(cluster::run(&ctx), deployment::run(&ctx), set::run(&ctx), machine::run(&ctx));
+}
+
+/// Objects that refer to one another are created one by one, so none is reported missing at once.
+const SETTLING_SECONDS: i32 = 5;
+
+/// When to look again, if the object is so new that what it refers to may be on its way.
+fn settling_in(object: &impl Kind) -> Option<Action> {
+    let now = Timestamp::now();
+    let due = in_seconds(objects::created(object), SETTLING_SECONDS).filter(|due| *due > now)?;
+    Some(look_again(now, [Some(due)]))
 }
 
 fn no_cluster(object: &impl Kind, name: &str) -> Blocker {

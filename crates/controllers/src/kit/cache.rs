@@ -27,6 +27,9 @@ use serde::de::DeserializeOwned;
 
 use super::objects;
 
+/// A watch whose API server has vanished shows no error, and is found out only when it should have ended.
+const WATCH_SECONDS: u32 = 60;
+
 /// A namespaced kind in the management cluster.
 pub trait Kind:
     Resource<DynamicType = (), Scope = NamespaceResourceScope>
@@ -143,7 +146,7 @@ impl<K: Kind> Cache<K> {
     async fn fill(self: Arc<Self>, api: Api<DeserializeGuard<K>>) {
         let config =
             watcher::Config { label_selector: K::CACHED_LABEL.map(Into::into), ..Default::default() };
-        let mut events = std::pin::pin!(watcher(api, config).default_backoff());
+        let mut events = std::pin::pin!(watcher(api, config.timeout(WATCH_SECONDS)).default_backoff());
         while let Some(event) = events.next().await {
             match event.map(readable) {
                 Ok(Some(event)) => self.apply(event),

@@ -29,6 +29,8 @@ impl<'a> View<'a> {
                         .map(|version| version.minor().abs_diff(self.state.version.minor())),
                 ),
                 (in_known_domain, Reverse(self.in_domain(domain).count())),
+                // Last among equals, so that a rollout moves the VIP once.
+                machine.holds_vip(),
                 (machine.replica.created, &machine.replica.name),
             )
         })

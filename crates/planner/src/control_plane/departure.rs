@@ -36,6 +36,9 @@ impl View<'_> {
 
     fn depart(&self, machine: &Machine) -> Result<Step, Blocker> {
         self.can_spare(machine)?;
+        if let Some(step) = self.hand_over(machine)? {
+            return Ok(step);
+        }
         let release = Ok(Step::Release { machine: machine.replica.name.clone() });
         let Etcd::Stacked(membership) = &self.state.etcd else { return release };
 

@@ -7,9 +7,11 @@
 mod choice;
 mod departure;
 mod fitness;
+mod handoff;
 mod seats;
 mod state;
 
+pub use self::handoff::Vip;
 use self::seats::Seats;
 pub use self::state::{Departure, Etcd, Joined, Machine, Progress, State, outdated};
 use crate::membership::MemberId;
@@ -25,6 +27,10 @@ pub enum Step {
     Delete {
         machine: String,
         why: String,
+    },
+    /// Cordon the Node, which makes its agent yield the VIP, and note the time on it.
+    Cordon {
+        node: String,
     },
     /// `from` is the leader's Node.
     MoveLeader {

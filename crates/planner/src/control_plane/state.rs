@@ -8,6 +8,7 @@ use refit_api::keys::annotation;
 use refit_api::metal3::Metal3Machine;
 use refit_api::{Version, cluster};
 
+use super::Vip;
 use super::seats::Seats;
 use crate::deletion::Stage;
 use crate::membership::{Member, Membership};
@@ -67,6 +68,7 @@ pub struct Joined {
     pub silent: bool,
     /// Its static pods, and what kubeadm puts on its Node.
     pub components: Health,
+    pub vip: Vip,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

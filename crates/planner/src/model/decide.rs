@@ -69,6 +69,8 @@ impl World {
             Step::RemoveMember { id, .. } => Write::RemoveMember { id },
             Step::Fence { .. } => Write::Fence,
             Step::Release { machine } => Write::Unhook { machine },
+            // No host here runs the agent.
+            Step::Cordon { .. } => return Vec::new(),
             Step::Wait(_) | Step::Settled => return self.forget(Owner::ControlPlane),
         };
         vec![write]

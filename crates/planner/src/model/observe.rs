@@ -149,7 +149,7 @@ impl World {
                     false => Health::Failing("its API server is not ready".into()),
                 };
                 let silent = !machine.available && server.is_none_or(dark);
-                Progress::Joined(Joined { node: node.clone(), silent, components })
+                Progress::Joined(Joined { node: node.clone(), silent, components, vip: Default::default() })
             }
             (None, Some(_)) => Progress::Joining,
             (None, None) => Progress::Hostless,

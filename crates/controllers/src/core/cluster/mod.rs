@@ -69,6 +69,8 @@ async fn reconcile(cluster: Arc<Cluster>, ctx: Arc<Context>) -> Result<Action> {
             return Ok(Action::await_change());
         };
         blockers = vec![blocker];
+    } else if let Some(later) = super::settling_in(&*cluster).filter(|_| !blockers.is_empty()) {
+        return Ok(later);
     }
     let seen = Seen {
         infrastructure,

@@ -24,8 +24,6 @@ use refit_workload::{Change, Session};
 use crate::kit::pool::{self, Parts};
 use crate::kit::{Cache, Context, Controller, Kind, Result, in_seconds, look_again, objects};
 
-/// Owners create a Machine before its parts, so a part is not reported missing at once.
-const PARTS_GRACE_SECONDS: i32 = 5;
 const UNREACHABLE_RECHECK_SECONDS: i32 = 5;
 
 pub async fn run(ctx: &Arc<Context>) {
@@ -103,9 +101,8 @@ async fn reconcile(machine: Arc<Machine>, ctx: Arc<Context>) -> Result<Action> {
         return deletion::advance(&ctx, &seen).await;
     }
 
-    let parts_due = in_seconds(objects::created(&**machine), PARTS_GRACE_SECONDS);
-    if seen.missing.is_some() && parts_due > Some(now) {
-        return Ok(look_again(now, [parts_due]));
+    if let Some(later) = super::settling_in(&**machine).filter(|_| seen.missing.is_some()) {
+        return Ok(later);
     }
     if seen.link.unreachable().is_some() && seen.cluster.as_ref().is_some_and(|c| ctx.briefly_unreachable(c))
     {
