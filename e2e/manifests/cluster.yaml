@@ -51,6 +51,10 @@ spec:
         local:
           # kubeadm chooses etcd's flags by this tag, so it must name the etcd that the images hold.
           imageTag: 3.5.16-0
+          # The members share a few cores. With etcd's defaults, a busy moment causes an election.
+          extraArgs:
+            - {name: heartbeat-interval, value: "250"}
+            - {name: election-timeout, value: "2500"}
     initConfiguration:
       nodeRegistration: &registration
         name: "{{ ds.meta_data.name }}"

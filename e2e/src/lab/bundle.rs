@@ -60,8 +60,9 @@ pub fn config(name: &str, folder: &Path, network: &Path) -> Result<Value> {
     let mut namespaces = ["pid", "mount", "uts", "ipc", "cgroup"].map(|kind| json!({"type": kind})).to_vec();
     namespaces.push(json!({"type": "network", "path": network}));
     // Relative, to stay under the caller's limits. Named after the sandbox, which removes it by that name.
-    let cgroup =
-        Path::new(isolation::folder()?.file_name().context("the lab's folder has no name")?).join(name);
+    // Hosts share no parent, which on a busy machine would give them all the CPU time of one process.
+    let sandbox = isolation::folder()?;
+    let cgroup = format!("{}-{name}", sandbox.file_name().context("the lab's folder has no name")?.display());
     Ok(json!({
         "ociVersion": "1.0.2",
         "hostname": name,
