@@ -133,7 +133,7 @@ impl<'a> View<'a> {
             return self.create();
         }
         if count > limit
-            && let Some(hostless) = self.staying().find(|machine| machine.progress == Progress::Hostless)
+            && let Some(hostless) = self.staying().find(|machine| machine.lacks_host())
         {
             return self.delete(hostless);
         }

@@ -12,7 +12,7 @@ use super::Vip;
 use super::seats::Seats;
 use crate::deletion::Stage;
 use crate::membership::{Member, Membership};
-use crate::{Blocker, Health, Replica, kubeadm_config};
+use crate::{Blocker, Code, Health, Replica, kubeadm_config};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct State {
@@ -114,6 +114,12 @@ impl Machine {
             Progress::Joined(joined) => Some(joined),
             Progress::Hostless | Progress::Joining => None,
         }
+    }
+
+    /// One that chose a host and lost it to another passes for joining, but its blocker tells.
+    pub(super) fn lacks_host(&self) -> bool {
+        let short = self.replica.blocker.as_ref().is_some_and(|own| own.code == Code::NoHostAvailable);
+        self.progress == Progress::Hostless || (self.progress == Progress::Joining && short)
     }
 
     /// Whether kubeadm may still be at work on its host. A Node does not rule that out: a kubelet that

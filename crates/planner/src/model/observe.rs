@@ -3,6 +3,7 @@
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use refit_api::Version;
+use refit_api::keys::annotation;
 use refit_api::metal3::Metal3Machine;
 
 use super::{Deletion, Failure, Machine, Owner, Server, Stage, Template, World};
@@ -57,7 +58,11 @@ impl World {
         let spec = self.spec.pools.get(pool)?;
         let object = format!("MachineDeployment/{pool}");
         let sets = self.sets.iter().filter(|(_, set)| set.pool == pool);
-        let raised = sets.clone().all(|(_, set)| set.template.version < spec.template.version);
+        let has_joined =
+            |name: &str| self.owned_by(&Owner::Set(name.into())).any(|(_, it)| it.node.is_some());
+        let newest =
+            sets.clone().filter(|(name, _)| has_joined(name)).map(|(_, set)| &set.template.version).max();
+        let raised = newest.is_some_and(|newest| *newest < spec.template.version);
         let (mut current, mut old) = (None, Vec::new());
         for (name, set) in sets {
             let state = self.set_state(name)?;
@@ -139,6 +144,7 @@ impl World {
 
     fn seen(&self, name: &str, machine: &Machine) -> control_plane::Machine {
         let server = self.server_of(name);
+        let undecided = |object: &Metal3Machine| !object.annotations().contains_key(annotation::HOST);
         let progress = match (&machine.node, server) {
             (Some(node), _) => {
                 let dark = |(_, server): (_, &Server)| {
@@ -151,8 +157,8 @@ impl World {
                 let silent = !machine.available && server.is_none_or(dark);
                 Progress::Joined(Joined { node: node.clone(), silent, components, vip: Default::default() })
             }
-            (None, Some(_)) => Progress::Joining,
-            (None, None) => Progress::Hostless,
+            (None, _) if machine.infrastructure.as_deref().is_some_and(undecided) => Progress::Hostless,
+            (None, _) => Progress::Joining,
         };
         let outdated = machine.template != self.spec.control_plane.template;
         let inspected = server.filter(|_| self.addresses_known);
@@ -181,9 +187,11 @@ impl World {
             return Etcd::External;
         }
         let members = self.etcd.members().iter().map(|member| {
-            // A member is reached through its pod, and there is no pod without a Node.
+            // A member is reached through its pod, which takes a Node. Released hosts are not asked.
             let system = member.name.as_ref().and_then(|host| self.servers.get(host)?.system.as_ref());
-            let health = match member.running && system.is_some_and(|system| system.registered) {
+            let hooked = |machine| self.machines.get(machine).is_some_and(|machine: &Machine| machine.hooked);
+            let asked = system.is_some_and(|system| system.registered && hooked(&system.machine));
+            let health = match member.running && asked {
                 true => Health::Healthy,
                 false => Health::Unknown("does not answer".into()),
             };

@@ -1,6 +1,6 @@
 //! Control-plane machines that fail, or are deleted at the worst moment.
 
-use refit_planner::control_plane::{Etcd, State, Step, plan};
+use refit_planner::control_plane::{Etcd, Progress, State, Step, plan};
 use refit_planner::forecast::forecast;
 use refit_planner::membership::Member;
 use refit_planner::model::{Action, Controller, Failure, Stage, World, Write};
@@ -114,7 +114,7 @@ fn the_operator_is_told_when_deleting_a_half_joined_voter_is_not_safe() {
     membership.members[..2].iter_mut().for_each(|member| member.health = Health::Unknown("is silent".into()));
     state.machines.rotate_right(1);
     state.machines[1..3].iter_mut().for_each(|machine| {
-        machine.progress = refit_planner::control_plane::Progress::Joining;
+        machine.progress = Progress::Joining;
         machine.outdated = None;
     });
     let Step::Wait(blocker) = plan(&state) else { panic!("{:?}", plan(&state)) };

@@ -142,7 +142,9 @@ pub fn remedy(world: &World, blocker: &Blocker) -> Option<Event> {
             let plane = &spec.control_plane;
             let pools: usize =
                 spec.pools.values().map(|pool| pool.replicas + pool.strategy.max_surge()).sum();
-            let enough = (plane.replicas + plane.max_surge + pools).max(world.machines.len());
+            // A rollout that is under way keeps the workers that it has, even if its limit is lowered.
+            let workers = world.machines.values().filter(|machine| machine.owner != Owner::ControlPlane);
+            let enough = plane.replicas + plane.max_surge + pools.max(workers.count());
             (world.servers.len() < enough).then_some(Event::AddHost)
         }
         Code::VersionSkew => {
