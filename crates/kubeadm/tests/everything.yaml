@@ -14,7 +14,7 @@ clusterConfiguration:
   caCertificateValidityPeriodDays: 365
   encryptionAlgorithm: ECDSA-P256
 initConfiguration:
-  bootstrapTokens: [{token: aaaaaa.0123456789abcdef, ttlSeconds: 90, usages: [signing]}]
+  bootstrapTokens: [{token: aaaaaa.0123456789abcdef, ttlSeconds: 90, usages: [signing, authentication]}]
   nodeRegistration:
     name: "{{ ds.meta_data.name }}"
     taints: []

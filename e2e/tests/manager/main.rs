@@ -1,6 +1,7 @@
 //! The real `refit manager`, under its own RBAC, against a real API server. No hosts are involved.
 
 mod admission;
+mod bootstrap;
 mod certificates;
 mod election;
 mod fixture;
@@ -31,6 +32,12 @@ const TESTS: &[Test] = &tests! {
         a_control_plane_size_is_judged_on_scale_too,
         edits_that_roll_nothing_are_warned_of_or_refused,
         an_object_stored_with_a_fault_can_be_labelled_and_deleted,
+    }
+    bootstrap {
+        one_machine_initializes_and_another_takes_over_when_it_goes,
+        bad_input_is_named_and_bootstrap_data_is_made_only_once,
+        a_token_outlasts_an_outage_and_dies_when_its_node_exists,
+        a_token_dies_with_a_machine_deleted_while_the_manager_was_down,
     }
     certificates {
         a_removed_ca_bundle_is_put_back,
