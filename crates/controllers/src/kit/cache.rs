@@ -151,6 +151,8 @@ impl<K: Kind> Cache<K> {
             match event.map(readable) {
                 Ok(Some(event)) => self.apply(event),
                 Ok(None) => {}
+                // Routine for a kind that seldom changes: the watcher lists it again.
+                Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
                 Err(error) => {
                     tracing::warn!(kind = %K::kind(&()), %error, "a watch failed and will be retried")
                 }

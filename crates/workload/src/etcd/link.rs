@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
 use http::uri::PathAndQuery;
 use hyper_util::rt::TokioIo;
 use k8s_openapi::jiff::Timestamp;
@@ -13,6 +15,7 @@ use refit_kubeadm::certificates::{KeyPair, client_certificate};
 use rustls::ClientConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_util::task::AbortOnDropHandle;
 use tonic::client::Grpc;
 use tonic::transport::{Channel, Endpoint};
 use tonic_prost::ProstCodec;
@@ -24,17 +27,26 @@ const CLIENT_PORT: u16 = 2379;
 const CLIENT_NAME: &str = "cluster-api.x-k8s.io";
 const CERTIFICATE_VALIDITY: Duration = Duration::from_hours(48);
 const CERTIFICATE_REUSE: Duration = Duration::from_hours(24);
+/// A link that has answered nothing for this long is dialled anew.
+const PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub(crate) struct Links {
     identity: Mutex<Option<Identity>>,
-    open: Mutex<HashMap<String, Link>>,
+    open: Mutex<HashMap<String, Line>>,
 }
 
 struct Identity {
     ca: String,
     issued: Instant,
     tls: Arc<ClientConfig>,
+}
+
+type Dial = Shared<BoxFuture<'static, Result<Arc<Link>, String>>>;
+
+struct Line {
+    link: Dial,
+    unanswered_since: Option<Instant>,
 }
 
 struct Link {
@@ -60,7 +72,6 @@ impl Links {
         self.open.lock().retain(|node, _| nodes.contains(node));
     }
 
-    /// The link is put back only after a success, so one that fails or is timed out gets dialled anew.
     pub(super) async fn unary<A: Message + Default + 'static>(
         &self,
         client: &kube::Client,
@@ -69,19 +80,37 @@ impl Links {
         method: &'static str,
         request: impl Message + 'static,
     ) -> Result<A, Failure> {
-        let known = self.open.lock().remove(node);
-        let link = match known {
-            Some(link) => link,
-            None => dial(client, node, tls.clone()).await?,
-        };
-        let mut grpc = Grpc::new(link.channel.clone());
-        grpc.ready().await?;
-        let answer = grpc
-            .unary(tonic::Request::new(request), PathAndQuery::from_static(method), ProstCodec::default())
-            .await
-            .map_err(|status| status.message().to_owned())?;
-        self.open.lock().insert(node.into(), link);
-        Ok(answer.into_inner())
+        let answer = async {
+            let link = self.link(client, tls, node).await?;
+            let mut grpc = Grpc::new(link.channel.clone());
+            grpc.ready().await?;
+            let path = PathAndQuery::from_static(method);
+            let answer = grpc.unary(tonic::Request::new(request), path, ProstCodec::default()).await;
+            Ok(answer.map_err(|status| status.message().to_owned())?.into_inner())
+        }
+        .await;
+        let mut open = self.open.lock();
+        match (&answer, open.get_mut(node)) {
+            (Ok(_), Some(line)) => line.unanswered_since = None,
+            _ => drop(open.remove(node)),
+        }
+        answer
+    }
+
+    /// Dialling outlives a request's deadline. Otherwise a member whose handshakes take longer than that,
+    /// as on a loaded host, would never be heard.
+    fn link(&self, client: &kube::Client, tls: &Arc<ClientConfig>, node: &str) -> Dial {
+        let mut open = self.open.lock();
+        open.retain(|_, line| line.unanswered_since.is_none_or(|since| since.elapsed() < PATIENCE));
+        let line = open.entry(node.into()).or_insert_with(|| {
+            let task = AbortOnDropHandle::new(tokio::spawn(dial(client.clone(), node.into(), tls.clone())));
+            let link = async {
+                task.await.map_err(|why| why.to_string())?.map(Arc::new).map_err(|why| why.to_string())
+            };
+            Line { link: link.boxed().shared(), unanswered_since: None }
+        });
+        line.unanswered_since.get_or_insert_with(Instant::now);
+        line.link.clone()
     }
 }
 
@@ -95,9 +124,9 @@ fn issue(ca: &KeyPair) -> Result<ClientConfig, Failure> {
     Ok(tls)
 }
 
-async fn dial(client: &kube::Client, node: &str, tls: Arc<ClientConfig>) -> Result<Link, Failure> {
+async fn dial(client: kube::Client, node: String, tls: Arc<ClientConfig>) -> Result<Link, Failure> {
     let (tunnel, stream) =
-        tunnel::open(client, &format!("etcd-{node}"), CLIENT_PORT, "localhost", tls).await?;
+        tunnel::open(&client, &format!("etcd-{node}"), CLIENT_PORT, "localhost", tls).await?;
     let mut stream = Some(TokioIo::new(stream));
     let connector =
         tower::service_fn(move |_| std::future::ready(stream.take().ok_or("the tunnel has closed")));

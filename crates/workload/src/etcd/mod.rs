@@ -49,8 +49,8 @@ impl Etcd<'_> {
             let request = MemberListRequest { linearizable: true };
             match self.request(node, "list etcd's members", MEMBER_LIST, request, READ_DEADLINE).await {
                 Ok(MemberListResponse { members }) => {
-                    let statuses: Vec<_> = answers.iter().flatten().collect();
-                    let members = members.into_iter().map(|member| describe(member, &statuses)).collect();
+                    let members =
+                        members.into_iter().map(|member| describe(member, nodes, &answers)).collect();
                     return Ok(Membership { members, leader: Some(status.leader) });
                 }
                 Err(error) => failure = error,
@@ -101,10 +101,13 @@ impl Etcd<'_> {
     }
 }
 
-fn describe(member: proto::Member, statuses: &[&StatusResponse]) -> Member {
-    let own = statuses.iter().find(|status| status.header.as_ref().is_some_and(|h| h.member_id == member.id));
-    let health = match own {
-        None => Health::Unknown("does not answer".into()),
+fn describe(member: proto::Member, nodes: &[String], answers: &[Result<StatusResponse, Error>]) -> Member {
+    let is_own = |status: &&StatusResponse| status.header.as_ref().is_some_and(|h| h.member_id == member.id);
+    let health = match answers.iter().flatten().find(is_own) {
+        None => Health::Unknown(match nodes.iter().zip(answers).find(|(node, _)| **node == member.name) {
+            Some((_, Err(error))) => format!("does not answer ({})", words::quote(&error.to_string())),
+            _ => "does not answer".into(),
+        }),
         Some(status) if !status.errors.is_empty() => {
             Health::Failing(format!("reports {}", words::quote(&status.errors.join(", "))))
         }
