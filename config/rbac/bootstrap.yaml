@@ -19,10 +19,8 @@ rules:
   - bootstrap.cluster.x-k8s.io
   resources:
   - kubeadmconfigs/status
-  - kubeadmconfigs/finalizers
   verbs:
   - patch
-  - update
 - apiGroups:
   - cluster.x-k8s.io
   resources:
@@ -49,7 +47,6 @@ rules:
   - watch
   - patch
   - create
-  - delete
 - apiGroups:
   - ""
   resources:
@@ -58,7 +55,6 @@ rules:
   - get
   - list
   - watch
-  - patch
   - create
   - delete
 - apiGroups:

@@ -19,10 +19,8 @@ rules:
   - controlplane.cluster.x-k8s.io
   resources:
   - kubeadmcontrolplanes/status
-  - kubeadmcontrolplanes/finalizers
   verbs:
   - patch
-  - update
 - apiGroups:
   - cluster.x-k8s.io
   resources:
@@ -46,10 +44,8 @@ rules:
   - cluster.x-k8s.io
   resources:
   - machines/status
-  - machines/finalizers
   verbs:
   - patch
-  - update
 - apiGroups:
   - bootstrap.cluster.x-k8s.io
   resources:
@@ -60,7 +56,6 @@ rules:
   - watch
   - patch
   - create
-  - delete
 - apiGroups:
   - infrastructure.cluster.x-k8s.io
   resources:
@@ -71,7 +66,6 @@ rules:
   - watch
   - patch
   - create
-  - delete
 - apiGroups:
   - infrastructure.cluster.x-k8s.io
   resources:
@@ -91,7 +85,6 @@ rules:
   - watch
   - patch
   - create
-  - delete
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

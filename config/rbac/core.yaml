@@ -19,10 +19,8 @@ rules:
   - cluster.x-k8s.io
   resources:
   - clusters/status
-  - clusters/finalizers
   verbs:
   - patch
-  - update
 - apiGroups:
   - cluster.x-k8s.io
   resources:
@@ -32,16 +30,13 @@ rules:
   - list
   - watch
   - patch
-  - create
   - delete
 - apiGroups:
   - cluster.x-k8s.io
   resources:
   - machinedeployments/status
-  - machinedeployments/finalizers
   verbs:
   - patch
-  - update
 - apiGroups:
   - cluster.x-k8s.io
   resources:
@@ -57,10 +52,8 @@ rules:
   - cluster.x-k8s.io
   resources:
   - machinesets/status
-  - machinesets/finalizers
   verbs:
   - patch
-  - update
 - apiGroups:
   - cluster.x-k8s.io
   resources:
@@ -76,10 +69,8 @@ rules:
   - cluster.x-k8s.io
   resources:
   - machines/status
-  - machines/finalizers
   verbs:
   - patch
-  - update
 - apiGroups:
   - controlplane.cluster.x-k8s.io
   resources:
@@ -89,7 +80,6 @@ rules:
   - list
   - watch
   - patch
-  - create
   - delete
 - apiGroups:
   - bootstrap.cluster.x-k8s.io
@@ -120,7 +110,6 @@ rules:
   - list
   - watch
   - patch
-  - create
   - delete
 - apiGroups:
   - infrastructure.cluster.x-k8s.io

@@ -19,10 +19,8 @@ rules:
   - infrastructure.cluster.x-k8s.io
   resources:
   - metal3clusters/status
-  - metal3clusters/finalizers
   verbs:
   - patch
-  - update
 - apiGroups:
   - infrastructure.cluster.x-k8s.io
   resources:
@@ -36,18 +34,8 @@ rules:
   - infrastructure.cluster.x-k8s.io
   resources:
   - metal3machines/status
-  - metal3machines/finalizers
   verbs:
   - patch
-  - update
-- apiGroups:
-  - infrastructure.cluster.x-k8s.io
-  resources:
-  - metal3machinetemplates
-  verbs:
-  - get
-  - list
-  - watch
 - apiGroups:
   - metal3.io
   resources:

@@ -8,6 +8,7 @@ mod interruptions;
 mod joins;
 mod operation;
 mod replaced;
+mod roles;
 mod sizes;
 mod steps;
 mod upgrades;
@@ -22,6 +23,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         interruptions::scenarios(),
         joins::scenarios(),
         operation::scenarios(),
+        roles::scenarios(),
         sizes::scenarios(),
         upgrades::scenarios(),
         versions::scenarios(),

@@ -107,7 +107,8 @@ impl Verdict {
     }
 
     pub(super) fn naming(&mut self, naming: &MachineNaming) {
-        if let Some(template) = naming.template.as_ref().filter(|text| !text.contains("{{ .random }}")) {
+        let is_random = |template: &str| template.replace(' ', "").contains("{{.random}}");
+        if let Some(template) = naming.template.as_ref().filter(|template| !is_random(template)) {
             let cause = format!("{template:?} would give every Machine the same name");
             self.refuse("spec.machineNaming.template", cause, "put {{ .random }} in it");
         }

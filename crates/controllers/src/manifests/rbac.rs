@@ -22,6 +22,8 @@ use crate::webhooks::CONFIGURATION;
 
 const READ: &[&str] = &["get", "list", "watch"];
 const EDIT: &[&str] = &["get", "list", "watch", "patch"];
+const MAKE: &[&str] = &["get", "list", "watch", "patch", "create"];
+const ADOPT: &[&str] = &["get", "list", "watch", "patch", "delete"];
 const OWN: &[&str] = &["get", "list", "watch", "patch", "create", "delete"];
 
 pub(super) fn manifests() -> Vec<Manifest> {
@@ -50,16 +52,16 @@ fn role_rules(role: Role) -> Vec<PolicyRule> {
         Role::Core => vec![
             may::<Cluster>(EDIT),
             reports::<Cluster>(),
-            may::<MachineDeployment>(OWN),
+            may::<MachineDeployment>(ADOPT),
             reports::<MachineDeployment>(),
             may::<MachineSet>(OWN),
             reports::<MachineSet>(),
             may::<Machine>(OWN),
             reports::<Machine>(),
-            may::<KubeadmControlPlane>(OWN),
+            may::<KubeadmControlPlane>(ADOPT),
             may::<KubeadmConfig>(OWN),
             may::<KubeadmConfigTemplate>(EDIT),
-            may::<Metal3Cluster>(OWN),
+            may::<Metal3Cluster>(ADOPT),
             may::<Metal3Machine>(OWN),
             may::<Metal3MachineTemplate>(EDIT),
             may::<Secret>(READ),
@@ -69,8 +71,8 @@ fn role_rules(role: Role) -> Vec<PolicyRule> {
             reports::<KubeadmConfig>(),
             may::<Cluster>(READ),
             may::<Machine>(READ),
-            may::<Secret>(OWN),
-            may::<ConfigMap>(OWN),
+            may::<Secret>(MAKE),
+            may::<ConfigMap>(&["get", "list", "watch", "create", "delete"]),
             may::<KubeadmControlPlane>(&["get"]),
         ],
         Role::ControlPlane => vec![
@@ -79,17 +81,16 @@ fn role_rules(role: Role) -> Vec<PolicyRule> {
             may::<Cluster>(READ),
             may::<Machine>(OWN),
             reports::<Machine>(),
-            may::<KubeadmConfig>(OWN),
-            may::<Metal3Machine>(OWN),
+            may::<KubeadmConfig>(MAKE),
+            may::<Metal3Machine>(MAKE),
             may::<Metal3MachineTemplate>(EDIT),
-            may::<Secret>(OWN),
+            may::<Secret>(MAKE),
         ],
         Role::Infrastructure => vec![
             may::<Metal3Cluster>(EDIT),
             reports::<Metal3Cluster>(),
             may::<Metal3Machine>(EDIT),
             reports::<Metal3Machine>(),
-            may::<Metal3MachineTemplate>(READ),
             may::<BareMetalHost>(EDIT),
             may::<Cluster>(READ),
             may::<Machine>(READ),
@@ -129,10 +130,8 @@ fn may<K: Resource<DynamicType = ()>>(verbs: &[&str]) -> PolicyRule {
     }
 }
 
-/// Writing a kind's status. Some API servers also ask for `finalizers` before it may be named as an owner.
 fn reports<K: Resource<DynamicType = ()>>() -> PolicyRule {
-    let resources = ["status", "finalizers"].map(|subresource| format!("{}/{subresource}", K::plural(&())));
-    PolicyRule { resources: Some(resources.into()), ..may::<K>(&["patch", "update"]) }
+    PolicyRule { resources: Some(vec![format!("{}/status", K::plural(&()))]), ..may::<K>(&["patch"]) }
 }
 
 fn named(rule: PolicyRule, names: impl IntoIterator<Item = &'static str>) -> PolicyRule {
