@@ -1,0 +1,57 @@
+//! `refit-agent`, the program on control-plane hosts.
+//!
+//! It runs on one thread, with no Kubernetes client library, to stay small.
+
+mod api;
+mod duration;
+mod keepalived;
+mod log;
+mod probe;
+mod vip;
+
+use std::io::{Write, stdout};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+/// Keeps the virtual IP of a Kubernetes API on a healthy control-plane host.
+#[derive(Parser)]
+#[command(version, args_override_self = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Probe the local API server, and tell keepalived when to move the address
+    Vip(vip::Args),
+    /// Probe the local API server once, and exit with 0 if it is ready
+    Probe(probe::Args),
+    /// Print a keepalived.conf for `vip --mode priority`
+    KeepalivedConf(keepalived::Args),
+    /// Print refit-agent-vip.service
+    SystemdUnit,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    match run(Cli::parse().command).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            log::say(format_args!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(command: Command) -> Result<()> {
+    let print = |text: &str| Ok(stdout().write_all(text.as_bytes())?);
+    match command {
+        Command::Vip(args) => match vip::run(args).await? {},
+        Command::Probe(args) => probe::Probe::new(&args).ask().await,
+        Command::KeepalivedConf(args) => print(&keepalived::render(&args)?),
+        Command::SystemdUnit => print(include_str!("../../../templates/vip/refit-agent-vip.service")),
+    }
+}

@@ -1,0 +1,9 @@
+//! The real binary, against an API server on loopback and a `systemctl` that is a shell script.
+#![cfg(test)]
+
+mod host;
+mod priority;
+mod probe;
+mod server;
+mod service;
+mod templates;
