@@ -9,4 +9,5 @@ pub mod runner;
 pub mod sandbox;
 pub mod sim;
 pub mod tools;
+pub mod vip;
 pub mod wait;

@@ -21,6 +21,7 @@ pub struct Scenario {
     pub name: String,
     /// Whether it runs on real hosts as well.
     pub lab: bool,
+    simulated: bool,
     run: Box<dyn FnOnce(Bed) -> BoxFuture<'static, Result<()>> + Send>,
 }
 
@@ -29,11 +30,15 @@ impl Scenario {
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        Self { name: name.into(), lab: false, run: Box::new(|bed| Box::pin(run(bed))) }
+        Self { name: name.into(), lab: false, simulated: true, run: Box::new(|bed| Box::pin(run(bed))) }
     }
 
     pub fn also_in_lab(self) -> Self {
         Self { lab: true, ..self }
+    }
+
+    pub fn only_in_lab(self) -> Self {
+        Self { lab: true, simulated: false, ..self }
     }
 }
 
@@ -55,6 +60,8 @@ pub fn main(mut scenarios: Vec<Scenario>) -> Result<ExitCode> {
     if backend == Backend::Lab {
         scenarios.retain(|scenario| scenario.lab);
         arguments.test_threads = Some(1);
+    } else {
+        scenarios.retain(|scenario| scenario.simulated);
     }
     arguments.test_threads.get_or_insert(AT_ONCE);
     scenarios.sort_by(|a, b| a.name.cmp(&b.name));

@@ -19,7 +19,7 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 pub use self::isolation::{enter, entry_script};
-use self::network::Port;
+pub(crate) use self::network::{BRIDGE, Port};
 use self::server::Server;
 use crate::driver::{ConfigDrive, Hardware, Image, ImageLabel, Interface};
 use crate::tools;
@@ -61,6 +61,10 @@ impl Rack {
             }
         }
         Ok(None)
+    }
+
+    pub(crate) fn port(&self, host: &str) -> Result<Port> {
+        Ok(self.server(host)?.port())
     }
 
     fn server(&self, host: &str) -> Result<Arc<Server>> {

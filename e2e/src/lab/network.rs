@@ -9,7 +9,7 @@ use crate::driver::Interface;
 use crate::tools;
 
 pub const VIP: Ipv4Addr = address(249);
-const BRIDGE: Ipv4Addr = address(1);
+pub const BRIDGE: Ipv4Addr = address(1);
 const INTERFACE: &str = "enp2s0";
 
 const fn address(last: u8) -> Ipv4Addr {
@@ -45,7 +45,7 @@ impl Port {
     }
 
     /// Of the namespace, and of the bridge's end of the cable.
-    fn name(self) -> String {
+    pub fn name(self) -> String {
         format!("port{}", self.0)
     }
 

@@ -13,6 +13,7 @@ mod sizes;
 mod steps;
 mod upgrades;
 mod versions;
+mod vip;
 
 fn main() -> anyhow::Result<std::process::ExitCode> {
     let files = [
@@ -27,6 +28,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         sizes::scenarios(),
         upgrades::scenarios(),
         versions::scenarios(),
+        vip::scenarios(),
     ];
     refit_e2e::runner::main(files.into_iter().flatten().collect())
 }
