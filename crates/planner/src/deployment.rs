@@ -137,12 +137,16 @@ impl State {
     }
 
     fn retire(&self) -> Option<Step> {
-        self.shrink_old(self.replicas.saturating_sub(self.strategy.max_unavailable()))
+        self.shrink_old(self.replicas.saturating_sub(self.strategy.max_unavailable()), usize::MAX)
     }
 
     fn scale_in(&self) -> Option<Step> {
         let current = self.current.as_ref().and_then(|set| set.scale(set.replicas.min(self.replicas)));
-        current.or_else(|| self.shrink_old(self.replicas))
+        // Only what a lower `replicas` leaves over. A surge Machine that turns available retires no other.
+        let old: usize = self.old.iter().map(|set| set.replicas).sum();
+        let surge =
+            self.current.as_ref().map_or(0, |set| set.replicas.saturating_sub(self.strategy.max_surge()));
+        current.or_else(|| self.shrink_old(self.replicas, (old + surge).saturating_sub(self.replicas)))
     }
 
     fn scale_while_paused(&self) -> Option<Step> {
@@ -151,8 +155,8 @@ impl State {
         newest.scale(newest.replicas + missing)
     }
 
-    /// Shrinks one old set as far as keeps `floor` Machines available.
-    fn shrink_old(&self, floor: usize) -> Option<Step> {
+    /// Shrinks one old set by up to `most`, as far as keeps `floor` Machines available.
+    fn shrink_old(&self, floor: usize, most: usize) -> Option<Step> {
         let spare = self.sets().map(Set::available).sum::<usize>().saturating_sub(floor);
         // Unavailable old Machines count here as if they might return. Otherwise a moment in which
         // every Node is NotReady would wipe the whole pool.
@@ -170,7 +174,7 @@ impl State {
                 (false, _) => true,
             });
             let cut = set.replicas - survivors.len() + affordable.count();
-            set.scale(set.replicas - cut.min(budget))
+            set.scale(set.replicas - cut.min(budget).min(most))
         };
         // The unavailable ones of every set go before any that serve, the newest set's first: those of
         // a failed rollout never worked, while an older Machine may only be down for a moment.

@@ -1,11 +1,13 @@
 //! What a Node says about its Machine.
 
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use refit_api::Version;
 
 use crate::{Blocker, Code, Health, words};
 
+const SILENCE: SignedDuration = SignedDuration::from_secs(60);
 const PRESSURES: [&str; 3] = ["MemoryPressure", "DiskPressure", "PIDPressure"];
 
 fn condition<'a>(node: &'a Node, type_: &str) -> Option<&'a NodeCondition> {
@@ -37,6 +39,12 @@ pub fn health(node: &Node) -> Health {
 /// Its kubelet has been silent for longer than Kubernetes' grace period.
 pub fn is_unreachable(node: &Node) -> bool {
     condition(node, "Ready").is_some_and(|ready| ready.status == "Unknown")
+}
+
+/// Unreachable for so long that this is no restart of its kubelet.
+pub fn has_fallen_silent(node: &Node, now: Timestamp) -> bool {
+    let since = condition(node, "Ready").and_then(|ready| ready.last_transition_time.as_ref());
+    is_unreachable(node) && since.is_none_or(|since| now.duration_since(since.0) >= SILENCE)
 }
 
 pub fn provider_id(node: &Node) -> Option<&str> {
@@ -107,6 +115,16 @@ mod tests {
         let ready = || json!([{"type": "Ready", "status": "True"}]);
         assert_eq!(code("v1.33.4", ready()), Some(Code::KubeletVersionMismatch));
         assert_eq!(code("v1.34.0", ready()), None);
+    }
+
+    #[test]
+    fn a_kubelet_has_a_minute_to_return_once_its_node_is_unreachable() {
+        let ready =
+            json!({"type": "Ready", "status": "Unknown", "lastTransitionTime": "1970-01-01T00:00:00Z"});
+        let node =
+            serde_json::from_value(json!({"metadata": {}, "status": {"conditions": [ready]}})).unwrap();
+        let silent = |second| has_fallen_silent(&node, Timestamp::from_second(second).unwrap());
+        assert_eq!([59, 60].map(silent), [false, true]);
     }
 
     #[test]

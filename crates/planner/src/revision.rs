@@ -7,10 +7,21 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use refit_api::cluster::{MachineDeployment, MachineSet};
 
+/// Internal. On a MachineSet: the `rollout.after` that had passed when it was created.
+pub const ROLLED_AFTER: &str = "internal.refit.cluster.x-k8s.io/rolled-after";
+
+/// `rollout.after`, once it has passed.
+pub fn due(deployment: &MachineDeployment, now: Timestamp) -> Option<Timestamp> {
+    deployment.spec.rollout.after.as_ref().map(|after| after.0).filter(|after| *after <= now)
+}
+
 /// Why the set's Machines must be replaced, if they must. Every other field changes in place.
 pub fn outdated(deployment: &MachineDeployment, set: &MachineSet, now: Timestamp) -> Option<String> {
     let (wanted, own) = (&deployment.spec.template.spec, &set.spec.template.spec);
     let created = set.creation_timestamp().map_or(now, |time| time.0);
+    // The set's creation time is the API server's, whose clock may be behind the one that found it due.
+    let due =
+        due(deployment, now).filter(|due| set.annotations().get(ROLLED_AFTER) != Some(&due.to_string()));
     let differences = [
         (own.parsed_version() != wanted.parsed_version(), "its version differs from the template's"),
         (
@@ -19,10 +30,7 @@ pub fn outdated(deployment: &MachineDeployment, set: &MachineSet, now: Timestamp
         ),
         (own.bootstrap != wanted.bootstrap, "its bootstrap differs from the template's"),
         (own.failure_domain != wanted.failure_domain, "its failureDomain differs from the template's"),
-        (
-            deployment.spec.rollout.after.as_ref().is_some_and(|after| created < after.0 && after.0 <= now),
-            "it predates rollout.after",
-        ),
+        (due.is_some_and(|due| created < due), "it predates rollout.after"),
     ];
     differences.into_iter().find(|(differs, _)| *differs).map(|(_, why)| why.into())
 }
@@ -36,4 +44,22 @@ pub fn current<'a>(
     sets.into_iter()
         .filter(|set| set.metadata.deletion_timestamp.is_none() && outdated(deployment, set, now).is_none())
         .min_by_key(|set| (std::cmp::Reverse(set.spec.replicas), set.creation_timestamp(), set.name_any()))
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+    use super::*;
+
+    #[test]
+    fn a_set_made_for_rollout_after_is_current_whatever_the_api_servers_clock_said() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let (mut deployment, mut set) = (MachineDeployment::default(), MachineSet::default());
+        deployment.spec.rollout.after = Some(Time(at(10)));
+        set.metadata.creation_timestamp = Some(Time(at(8)));
+        assert_eq!([9, 10].map(|now| outdated(&deployment, &set, at(now)).is_some()), [false, true]);
+        set.annotations_mut().insert(ROLLED_AFTER.into(), at(10).to_string());
+        assert_eq!(outdated(&deployment, &set, at(10)), None);
+    }
 }

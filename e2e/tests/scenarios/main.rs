@@ -7,6 +7,7 @@ mod hosts;
 mod interruptions;
 mod joins;
 mod operation;
+mod ownership;
 mod replaced;
 mod roles;
 mod sizes;
@@ -25,6 +26,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         joins::scenarios(),
         operation::scenarios(),
         roles::scenarios(),
+        ownership::scenarios(),
         sizes::scenarios(),
         upgrades::scenarios(),
         versions::scenarios(),

@@ -65,13 +65,6 @@ impl Admit for Metal3MachineTemplate {
             let cause = "a template edited in place changes no existing machine";
             verdict.warn(format!("spec.template.spec.{name}"), cause, NEW_TEMPLATE);
         }
-        if old.spec.template.spec.automated_cleaning_mode != self.spec.template.spec.automated_cleaning_mode {
-            verdict.warn(
-                "spec.template.spec.automatedCleaningMode",
-                "existing machines keep their mode, and their disks are cleaned or kept by that",
-                "set spec.automatedCleaningMode on each Metal3Machine too",
-            );
-        }
     }
 }
 

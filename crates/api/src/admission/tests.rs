@@ -228,8 +228,7 @@ fn edits_that_roll_nothing_get_a_warning_that_names_the_edit_that_does() {
 
     let template: Metal3MachineTemplate = object(json!({ "template": { "spec": host_spec() } }));
     assert!(warnings(&template, "spec.template.spec.image.url", url).contains("new Metal3MachineTemplate"));
-    let cleaning = warnings(&template, "spec.template.spec.automatedCleaningMode", "disabled");
-    assert!(cleaning.contains("on each Metal3Machine"));
+    assert_eq!(warnings(&template, "spec.template.spec.automatedCleaningMode", "disabled"), "");
 
     let config: KubeadmConfigTemplate = object(json!({ "template": {} }));
     assert!(warnings(&config, "spec.template.spec.bootCommands", ["true"]).contains("bootstrap.configRef"));

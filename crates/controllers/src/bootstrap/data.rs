@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
 use refit_api::Version;
-use refit_api::bootstrap::{ContentFormat, Format, KubeadmConfig, KubeadmConfigSpec};
+use refit_api::bootstrap::{ContentKubeadmConfig, KubeadmConfigSpec};
 use refit_api::cluster::{Cluster, Machine};
 use refit_api::control_plane::KubeadmControlPlane;
 use refit_kubeadm::certificates::ClusterCertificates;
@@ -13,6 +13,7 @@ use refit_kubeadm::cloud_init::{self, Input, Role};
 use refit_planner::{Blocker, Code};
 
 use super::{is_initialized, lock, token};
+use crate::kit::pool::Usable;
 use crate::kit::{Context, Result, certificates, objects};
 
 /// The name of the config's data Secret. Data that a host may have been given is never made again.
@@ -58,11 +59,7 @@ pub async fn ensure(
 
 /// What can be told without a request. Gives the Machine's version.
 fn check(config: &KubeadmConfig, machine: &Machine, cluster: &Cluster) -> Result<Version, Blocker> {
-    if config.spec.format == Some(Format::Ignition) {
-        let message = "its format is ignition, which refit cannot write";
-        let remedy = "set format to cloud-config, and use an image that runs cloud-init";
-        return Err(Blocker::new(Code::InvalidSpec, objects::title(config), message, remedy));
-    }
+    config.spec.unusable(config).map_or(Ok(()), Err)?;
     let version = machine.spec.parsed_version().ok_or_else(|| {
         let message = "it has no valid version, by which kubeadm's configuration is chosen";
         Blocker::new(Code::InvalidSpec, objects::title(machine), message, "set spec.version, as in v1.34.3")

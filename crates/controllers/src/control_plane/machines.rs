@@ -57,7 +57,9 @@ impl Pass<'_> {
 
     pub(super) async fn sync_machines(&self) -> Result<()> {
         let blueprint = self.blueprint(false, None);
-        for machine in self.ctx.cached().owned::<Machine>(self.cluster, &**self.own).await? {
+        let mut machines = self.ctx.cached().of_cluster::<Machine>(self.cluster).await?;
+        machines.retain(|machine| machine.is_control_plane() && objects::is_for(&**machine, &**self.own));
+        for machine in machines {
             blueprint.sync(self.ctx, &**self.own, &machine).await?;
         }
         Ok(())

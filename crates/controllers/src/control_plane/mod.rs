@@ -16,7 +16,7 @@ use refit_api::Version;
 use refit_api::bootstrap::KubeadmConfig;
 use refit_api::cluster::{Cluster, Machine};
 use refit_api::control_plane::KubeadmControlPlane;
-use refit_api::keys::{annotation, finalizer, label};
+use refit_api::keys::{finalizer, label};
 use refit_api::metal3::{Metal3Machine, Metal3MachineTemplate};
 use refit_kubeadm::certificates::ClusterCertificates;
 use refit_planner::control_plane::{Progress, Step, plan};
@@ -187,10 +187,13 @@ impl Pass<'_> {
     }
 }
 
-/// Deletes the machines once the workers are gone. etcd goes with them, so no member is removed.
+/// Deletes the machines once the workers are gone.
 async fn take_down(ctx: &Context, cluster: &Cluster, own: &KubeadmControlPlane) -> Result<Option<Blocker>> {
+    if objects::is_orphaning(own) {
+        return Ok(Some(objects::being_deleted(own)));
+    }
     let all = ctx.live().of_cluster::<Machine>(cluster).await?;
-    let (mut machines, others): (Vec<_>, Vec<_>) =
+    let (machines, others): (Vec<_>, Vec<_>) =
         all.into_iter().partition(|machine| objects::is_owned_by(&**machine, own));
     if let Some(worker) =
         others.iter().find(|other| !other.is_control_plane()).filter(|_| !machines.is_empty())
@@ -203,10 +206,5 @@ async fn take_down(ctx: &Context, cluster: &Cluster, own: &KubeadmControlPlane) 
             "delete the Cluster, or its workers",
         )));
     }
-    for machine in &mut machines {
-        *machine = ctx
-            .update(machine, |machine| drop(machine.annotations_mut().remove(annotation::ETCD_HOOK)))
-            .await?;
-    }
-    ctx.delete_all(&machines).await
+    ctx.delete_with_etcd(machines).await
 }

@@ -9,11 +9,11 @@ use refit_api::cluster::Machine;
 use refit_api::keys::{annotation, label};
 use refit_planner::control_plane::{self as planner, Departure, Etcd, Joined, Progress, State, Vip};
 use refit_planner::{Blocker, Code, Replica, node, words};
-use refit_workload::Session;
+use refit_workload::{Session, addons};
 
 use super::Pass;
 use super::components::Components;
-use crate::kit::pool::Parts;
+use crate::kit::pool::{Parts, Usable};
 use crate::kit::{Reader, Result, objects};
 
 pub struct Seen {
@@ -21,6 +21,8 @@ pub struct Seen {
     /// In the order of `state.machines`.
     pub machines: Vec<Observed>,
     pub session: Result<Arc<Session>, Blocker>,
+    /// `kubeadm init` is known to have succeeded. `state.initialized` also holds while it merely may have.
+    pub founded: bool,
 }
 
 pub struct Observed {
@@ -47,13 +49,16 @@ impl Pass<'_> {
         let mut machines = Vec::new();
         for machine in all.iter().filter(|machine| machine.is_control_plane()) {
             // Its member would pass for a stray, and its cluster for one that is yet to be made.
-            if !objects::is_owned_by(&**machine, own) {
-                let message = format!(
-                    "{} is of the control plane, but has another owner or none",
-                    objects::title(&**machine)
-                );
-                let remedy = "restore its owner reference, or delete it";
-                return Err(Blocker::new(Code::InvalidSpec, objects::title(own), message, remedy).into());
+            if !objects::is_for(&**machine, own) {
+                let message =
+                    format!("{} is of the control plane, but has another owner", objects::title(&**machine));
+                return Err(Blocker::new(
+                    Code::InvalidSpec,
+                    objects::title(own),
+                    message,
+                    "give a cluster one control plane",
+                )
+                .into());
             }
             let node = session
                 .as_ref()
@@ -68,6 +73,13 @@ impl Pass<'_> {
         let domains = self.cluster.status.iter().flat_map(|status| &status.failure_domains);
         let workers = all.iter().filter(|machine| !machine.is_control_plane());
         let template = &own.spec.machine_template.spec.infrastructure_ref;
+        let founded = match &session {
+            Ok(session) if !own.initialized() => addons::has_kubeadm_config(session.client()).await?,
+            _ => own.initialized(),
+        };
+        // A move drops the status, so a cluster that cannot be asked is judged by its Machines.
+        let has_run =
+            machines.len() > 1 || (session.is_err() && all.iter().any(|m| m.spec.provider_id.is_some()));
         let state = State {
             name: own.name_any(),
             replicas,
@@ -77,17 +89,17 @@ impl Pass<'_> {
                 .filter(|d| d.control_plane == Some(true))
                 .map(|d| d.name.clone())
                 .collect(),
-            // A move drops the status, so the Machines and the cluster itself are asked too.
-            initialized: own.initialized()
-                || !nodes.is_empty()
-                || all.iter().any(|m| m.spec.provider_id.is_some()),
+            initialized: founded || has_run,
             machines: machines.iter().map(|machine| self.summary(machine)).collect(),
             etcd: self.survey(&session, &nodes).await,
             oldest_worker: workers.filter_map(|machine| machine.kubelet_version()).min(),
-            hold: ctx.adopt_templates(self.cluster, own, template, None).await?,
+            hold: ctx
+                .adopt_templates(self.cluster, own, template, None)
+                .await?
+                .or_else(|| own.spec.kubeadm_config_spec.unusable(own)),
             now: self.now,
         };
-        Ok(Seen { state, machines, session })
+        Ok(Seen { state, machines, session, founded })
     }
 
     pub(super) fn stacked(&self) -> bool {
@@ -118,7 +130,7 @@ impl Pass<'_> {
         let progress = match name {
             Some(name) => Progress::Joined(Joined {
                 node: name,
-                silent: node.as_deref().is_none_or(node::is_unreachable),
+                silent: node.as_deref().is_none_or(|found| node::has_fallen_silent(found, self.now)),
                 components: components.overall(),
                 vip: node.as_deref().map(Vip::of).unwrap_or_default(),
             }),

@@ -33,7 +33,7 @@ pub fn report(
     let joined = machines.iter().filter(|machine| machine.spec.provider_id.is_some());
     status.version =
         joined.filter_map(|machine| machine.spec.parsed_version()).min().map(|oldest| oldest.to_string());
-    if seen.is_some_and(|seen| seen.state.initialized) {
+    if seen.is_some_and(|seen| seen.founded) {
         status.initialization.control_plane_initialized = Some(true);
     }
     copy_counts!(tally => status);

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use kube::core::{Selector, SelectorExt};
 use kube::runtime::controller::Action;
 use refit_api::bootstrap::KubeadmConfigTemplate;
 use refit_api::cluster::{Cluster, Machine, MachineSet};
@@ -66,14 +65,14 @@ async fn advance(ctx: &Context, cluster: &Cluster, set: &mut Arc<MachineSet>) ->
         objects::add_finalizer(set, finalizer::MACHINE_SET);
         set.labels_mut().insert(label::CLUSTER_NAME.into(), cluster.name_any());
         if objects::controller_of(set).is_none() {
-            objects::add_owner(set, cluster, false);
+            objects::add_to_cluster(set, cluster);
         }
     };
     *set = ctx.update(set, edit).await?;
     let blueprint = blueprint(cluster, set);
     blueprint.resume(ctx, set).await?;
     for machine in ctx.cached().of_cluster::<Machine>(cluster).await? {
-        if objects::is_owned_by(&*machine, &**set) || is_adoptable(set, &machine) {
+        if !machine.is_control_plane() && workers::claims(&**set, &set.spec.selector, &*machine) {
             blueprint.sync(ctx, &**set, &machine).await?;
         }
     }
@@ -111,7 +110,10 @@ async fn decide(
     cluster: &Cluster,
     set: &MachineSet,
 ) -> Result<(Step, Vec<Arc<Machine>>)> {
-    let machines = reader.owned::<Machine>(cluster, set).await?;
+    let mut machines = reader.of_cluster::<Machine>(cluster).await?;
+    machines.retain(|machine| {
+        !machine.is_control_plane() && workers::claims(set, &set.spec.selector, &**machine)
+    });
     let disabled =
         set.annotations().get(annotation::DISABLE_MACHINE_CREATE).is_some_and(|value| value == "true");
     let hold = if disabled || objects::is_deleting(cluster) {
@@ -132,14 +134,6 @@ async fn decide(
         hold,
     };
     Ok((plan(&state), machines))
-}
-
-/// A worker that the selector matches and that has lost its controller, as after a restore from backup.
-fn is_adoptable(set: &MachineSet, machine: &Machine) -> bool {
-    let selects = |selector: Selector| !selector.selects_all() && selector.matches(machine.labels());
-    objects::controller_of(machine).is_none()
-        && !machine.is_control_plane()
-        && Selector::try_from(set.spec.selector.clone()).is_ok_and(selects)
 }
 
 fn blueprint(cluster: &Cluster, set: &MachineSet) -> Blueprint {

@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
-use kube::core::Selector;
+use kube::core::{Selector, SelectorExt};
 use refit_api::bootstrap::KubeadmConfigTemplate;
 use refit_api::cluster::{Cluster, MachineSpec};
 use refit_api::control_plane::KubeadmControlPlane;
@@ -48,6 +48,13 @@ pub async fn hold(
         skip: skip.map_or("", String::as_str),
     };
     Ok(control_plane.and_then(|control_plane| preflight::check(workers, &control_plane).err()))
+}
+
+/// Whether the object is the owner's, or matches its selector and is free to be adopted.
+pub fn claims(owner: &impl Kind, selector: &LabelSelector, object: &impl Kind) -> bool {
+    let selects = |selector: Selector| !selector.selects_all() && selector.matches(object.labels());
+    let free = objects::controller_of(object).is_none() && !objects::is_deleting(owner);
+    objects::is_owned_by(object, owner) || (free && Selector::try_from(selector.clone()).is_ok_and(selects))
 }
 
 /// `spec.replicas`, which is 1 unless set.

@@ -9,6 +9,7 @@ use refit_api::common::Endpoint;
 use refit_api::conditions;
 use refit_api::keys::finalizer;
 use refit_api::metal3::Metal3Cluster;
+use refit_api::unsupported::Unsupported;
 use refit_planner::{Blocker, Code};
 
 use crate::kit::report::{Report, Verdict};
@@ -63,6 +64,7 @@ async fn reconcile(own: Arc<Metal3Cluster>, ctx: Arc<Context>) -> Result<Action>
             status.initialization.provisioned = Some(true);
         }
         own.set(conditions::READY, Verdict::unless("Ready", blocker.as_ref()), now);
+        own.set_unsupported(&own.unsupported_fields(), now);
         own.set_paused(false, now);
     })
     .await?;

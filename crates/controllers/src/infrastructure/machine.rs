@@ -9,13 +9,14 @@ use refit_api::cluster::{Cluster, Machine};
 use refit_api::conditions::{self, Conditions};
 use refit_api::host::BareMetalHost;
 use refit_api::keys::{annotation, finalizer};
-use refit_api::metal3::Metal3Machine;
+use refit_api::metal3::{Metal3Machine, Metal3MachineTemplate};
 use refit_api::unsupported::Unsupported;
 use refit_planner::host::{Host, State, Step};
 use refit_planner::{Blocker, Code, deletion, host as planner};
 
 use super::host::{self, Data};
 use super::node;
+use crate::kit::pool::Usable;
 use crate::kit::report::{Report, Verdict};
 use crate::kit::{Context, Controller, Reader, Result, in_seconds, look_again, objects};
 
@@ -28,6 +29,12 @@ pub async fn run(ctx: &Arc<Context>) {
         .watch(|machine: &Machine, _| objects::referenced(machine, Some(&machine.spec.infrastructure_ref)))
         .watch_spec(|cluster: &Cluster, own| own.keys_beside(cluster))
         .watch(move |cluster: &Cluster, own| own.keys_in(&cluster.into(), unlinked))
+        .watch_spec(|template: &Metal3MachineTemplate, own| {
+            let name = template.metadata.name.as_ref();
+            own.keys(objects::namespace(template), |own| {
+                own.annotations().get(annotation::CLONED_FROM_NAME) == name
+            })
+        })
         .watch(|host: &BareMetalHost, own| {
             own.keys(objects::namespace(host), |own| {
                 planner::consumer(host) == Some(objects::name(own))
@@ -88,6 +95,7 @@ async fn reconcile(own: Arc<Metal3Machine>, ctx: Arc<Context>) -> Result<Action>
 impl Pass<'_> {
     async fn advance(&mut self) -> Result<Outcome> {
         let ctx = self.ctx;
+        self.follow_cleaning_mode().await?;
         loop {
             let mut step = self.plan(ctx.cached()).await?;
             if matches!(step, Step::Deprovision(_) | Step::Release(_) | Step::Finish) {
@@ -113,6 +121,8 @@ impl Pass<'_> {
                         host::provision(host, &own, data);
                     };
                     ctx.update(&host, take).await?;
+                    // Only now is it certain that no Node with this host's label is anyone else's.
+                    self.sweep(&host).await?;
                     ctx.announce(&*own, "HostClaimed", format!("provisioning {}", objects::title(&*host)));
                 }
                 Step::Provisioned(host) => return self.link(&host).await,
@@ -125,11 +135,8 @@ impl Pass<'_> {
                     );
                 }
                 Step::Release(host) => {
-                    let never_linked = own.spec.provider_id.is_none();
-                    if let Some(cluster) =
-                        self.cluster.as_deref().filter(|c| never_linked && !objects::is_deleting(*c))
-                    {
-                        node::sweep(ctx, cluster, &host).await?;
+                    if own.spec.provider_id.is_none() {
+                        self.sweep(&host).await?;
                     }
                     ctx.update(&host, |host| host::release(host, &own)).await?;
                 }
@@ -144,6 +151,18 @@ impl Pass<'_> {
                 Step::Wait(blocker) => return Ok(Outcome::Waiting(blocker)),
             }
         }
+    }
+
+    /// The one edit of a template that reaches the machines made from it. It is made in order to save disks
+    /// from the very rollout that a new template would start.
+    async fn follow_cleaning_mode(&mut self) -> Result<()> {
+        let template = self.ctx.cached().cloned_from::<Metal3MachineTemplate>(&*self.own).await?;
+        if let Some(mode) = template.and_then(|template| template.spec.template.spec.automated_cleaning_mode)
+        {
+            self.own =
+                self.ctx.update(&self.own, |own| own.spec.automated_cleaning_mode = Some(mode)).await?;
+        }
+        Ok(())
     }
 
     async fn plan(&mut self, reader: Reader<'_>) -> Result<Step> {
@@ -169,22 +188,27 @@ impl Pass<'_> {
         if objects::is_deleting(&*self.own) {
             return deletion::still_needs_host(machine?);
         }
-        let blocker =
-            |code, message, remedy| Some(Blocker::new(code, objects::title(&*self.own), message, remedy));
         let wanted = machine.is_some_and(|machine| !objects::is_deleting(machine));
         if !wanted
             || self.data.is_none()
             || !self.cluster.as_ref().is_some_and(|c| c.infrastructure_provisioned())
         {
-            blocker(Code::BootstrapDataPending, "its Machine is not ready for a host", "see the Machine")
-        } else if self.own.spec.image.is_none() && self.own.spec.custom_deploy.is_none() {
-            blocker(
-                Code::InvalidSpec,
-                "it has neither image nor customDeploy",
-                "point its owner at a template that has one",
-            )
+            let message = "its Machine is not ready for a host";
+            Some(Blocker::new(
+                Code::BootstrapDataPending,
+                objects::title(&*self.own),
+                message,
+                "see the Machine",
+            ))
         } else {
-            None
+            self.own.spec.unusable(&*self.own)
+        }
+    }
+
+    async fn sweep(&self, host: &Host) -> Result<()> {
+        match self.cluster.as_deref().filter(|cluster| !objects::is_deleting(*cluster)) {
+            Some(cluster) => node::sweep(self.ctx, cluster, host).await,
+            None => Ok(()),
         }
     }
 

@@ -70,8 +70,8 @@ pub async fn link(
     Ok(Ok(id))
 }
 
-/// Deletes the Node of a host that registered while it was being released. No Machine knows of it, and
-/// the next one on this host would take it for its own.
+/// Deletes the Nodes of a host that runs nothing: one that registered while the host was being released,
+/// or that its Machine could not delete. The next machine on this host could not join beside it.
 pub async fn sweep(ctx: &Context, cluster: &Cluster, host: &BareMetalHost) -> Result<()> {
     if let Ok(session) = ctx.workload(cluster).await? {
         for node in labelled(&session, host) {

@@ -89,6 +89,24 @@ pub fn unless_taken<K: Kind, O: Kind>(object: Arc<K>, claimant: &O) -> Result<Ar
     Err(Blocker::new(Code::InvalidSpec, title(claimant), message, "refer to an object of its own"))
 }
 
+/// Whether the object is the owner's, or has no controller and could become so, as after a restore from
+/// backup or a deletion with `--cascade=orphan`.
+pub fn is_for(object: &impl Kind, owner: &impl Kind) -> bool {
+    is_owned_by(object, owner) || controller_of(object).is_none()
+}
+
+/// Deleted with `--cascade=orphan`, and the garbage collector has yet to set its dependents free.
+pub fn is_orphaning(object: &impl Kind) -> bool {
+    is_deleting(object) && object.finalizers().iter().any(|finalizer| finalizer == "orphan")
+}
+
+/// Makes the Cluster an owner, unless it is going: that would undo a deletion with `--cascade=orphan`.
+pub fn add_to_cluster(object: &mut impl Kind, cluster: &Cluster) {
+    if !is_deleting(cluster) {
+        add_owner(object, cluster, false);
+    }
+}
+
 /// The wait for an object to go, when nothing more is known.
 pub fn being_deleted(object: &impl Kind) -> Blocker {
     Blocker::new(

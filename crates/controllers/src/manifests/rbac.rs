@@ -91,6 +91,7 @@ fn role_rules(role: Role) -> Vec<PolicyRule> {
             reports::<Metal3Cluster>(),
             may::<Metal3Machine>(EDIT),
             reports::<Metal3Machine>(),
+            may::<Metal3MachineTemplate>(READ),
             may::<BareMetalHost>(EDIT),
             may::<Cluster>(READ),
             may::<Machine>(READ),

@@ -22,7 +22,11 @@ impl<'a> View<'a> {
     /// Whether it has never served, or has stopped altogether. Losing it costs nothing, and kubeadm
     /// joins no host beside a dead member, so it need not wait for the others.
     pub(super) fn is_lost(&self, machine: &Machine) -> bool {
-        let answers = self.seats.of(machine).is_some_and(|member| member.health.is_healthy());
+        // A member is asked through its own kubelet, so its silence may be the kubelet's alone. One of two
+        // voters is certainly alive, or there would have been no quorum to list them.
+        let alive =
+            |member: &Member| member.health.is_healthy() || (!member.learner && self.voters().count() <= 2);
+        let answers = self.seats.of(machine).is_some_and(alive);
         machine.joined().is_none_or(|joined| joined.silent && !answers)
     }
 

@@ -208,3 +208,16 @@ fn without_quorum_nothing_is_touched() {
     assert!(!world.is_enabled(&Action::Look(Controller::ControlPlane)));
     assert_eq!(forecast(world).steps, []);
 }
+
+#[test]
+fn one_of_two_voters_is_not_taken_for_dead_because_its_kubelet_is_silent() {
+    let provisioning =
+        |world: &World| world.machines.contains_key(FOURTH) && world.etcd.voters().count() == 2;
+    let mut state = moments(rolling(3, 0, 0)).find(provisioning).unwrap().control_plane_state();
+    let Progress::Joined(joined) = &mut state.machines[0].progress else { panic!() };
+    joined.silent = true;
+    let Etcd::Stacked(membership) = &mut state.etcd else { panic!() };
+    let member = membership.members.iter_mut().find(|member| member.name.as_ref() == Some(&joined.node));
+    member.unwrap().health = Health::Unknown("does not answer".into());
+    assert!(matches!(plan(&state), Step::Wait(_)), "{:?}", plan(&state));
+}

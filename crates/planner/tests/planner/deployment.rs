@@ -171,3 +171,11 @@ fn a_paused_deployment_scales_but_does_not_roll() {
     assert!(matches!(paused(2), Step::Wait(blocker) if blocker.code == Code::Paused));
     assert_eq!([paused(1), paused(3)], [scale("old", 1), scale("old", 3)]);
 }
+
+#[test]
+fn a_surge_machine_that_turns_available_during_a_pause_retires_no_other() {
+    let paused =
+        |replicas| plan(&State { paused: true, ..state(replicas, vec![set("old", "aaa")], set("new", "a")) });
+    assert!(matches!(paused(3), Step::Wait(blocker) if blocker.code == Code::Paused));
+    assert_eq!(paused(2), scale("old", 2));
+}

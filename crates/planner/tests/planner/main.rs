@@ -7,6 +7,7 @@ mod control_plane;
 mod departures;
 mod deployment;
 mod fixtures;
+mod handoff;
 mod host;
 mod machine_set;
 mod outdated;

@@ -25,6 +25,11 @@ use crate::{Error, call, merge_patch};
 
 const CLUSTER_CONFIGURATION: &str = "ClusterConfiguration";
 
+/// `kubeadm init` writes it once the first control plane is healthy, and no host can join without it.
+pub async fn has_kubeadm_config(client: &Client) -> Result<bool, Error> {
+    Ok(Object::get::<ConfigMap>(client, "kubeadm-config").await?.is_some())
+}
+
 /// Makes the cluster ready for a control-plane host with this spec and version. kubeadm builds the
 /// host's static pods from `kubeadm-config`, and counts on bindings that only `kubeadm init` and
 /// `kubeadm upgrade` create.

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use refit_planner::model::etcd::Etcd;
 use serde_json::json;
 
-use super::config::Config;
+use super::config::{Config, is_real_flag};
 use super::{INIT_CONFIG, Kubeadm, addons};
 use crate::sim::cluster::Cluster;
 use crate::sim::store::{CONFIG_MAP, Fields, NAMESPACE, ROLE_BINDING, SYSTEM};
@@ -33,6 +33,13 @@ impl Kubeadm<'_> {
         });
         self.start_components(&cluster, prepared)?;
         self.register(&cluster, true).await?;
+        for component in ["controllerManager", "scheduler"] {
+            let arguments = settings.arguments(&settings[component]["extraArgs"])?;
+            ensure!(
+                arguments.iter().all(|(flag, _)| is_real_flag(flag)),
+                "wait-control-plane: {component} is not healthy"
+            );
+        }
 
         // kubeadm uploads the configuration with its defaults filled in.
         settings.0["imageRepository"] = settings.repository(&json!(null)).into();

@@ -17,7 +17,6 @@ use refit_planner::Blocker;
 use refit_workload::Change;
 
 use self::status::Seen;
-use crate::kit::report::Report;
 use crate::kit::{Cache, Context, Controller, Kind, Result, objects, pool};
 
 pub async fn run(ctx: &Arc<Context>) {
@@ -98,7 +97,7 @@ async fn adopt<K: Kind>(
         .await?
         .and_then(|object| objects::unless_taken(object, cluster));
     let edit = |object: &mut K| {
-        objects::add_owner(object, cluster, false);
+        objects::add_to_cluster(object, cluster);
         object.labels_mut().extend(pool::inherited_labels(objects::name(cluster), cluster));
     };
     match found {
@@ -112,31 +111,25 @@ async fn adopt<K: Kind>(
 
 /// Deletes the workers, then the control plane, then the infrastructure. `None` once all are gone.
 async fn take_down(ctx: &Context, cluster: &Cluster) -> Result<Option<Blocker>> {
-    async fn tier<K: Report>(
-        ctx: &Context,
-        cluster: &Cluster,
-        now: impl Fn(&K) -> bool,
-    ) -> Result<Option<Blocker>> {
-        let mut found = ctx.live().of_cluster::<K>(cluster).await?;
-        found.retain(|object| now(object));
-        ctx.delete_all(&found).await
+    if objects::is_orphaning(cluster) {
+        return Ok(Some(objects::being_deleted(cluster)));
     }
-    let free = |machine: &Machine| objects::controller_of(machine).is_none();
+    let (control_plane, workers): (Vec<_>, Vec<_>) =
+        ctx.live().owned::<Machine>(cluster, cluster).await?.into_iter().partition(|m| m.is_control_plane());
     let workers = [
-        tier::<MachineDeployment>(ctx, cluster, |_| true).await?,
-        tier::<MachineSet>(ctx, cluster, |set| objects::controller_of(set).is_none()).await?,
-        tier::<Machine>(ctx, cluster, |machine| free(machine) && !machine.is_control_plane()).await?,
+        ctx.delete_owned::<MachineDeployment>(cluster, cluster).await?,
+        ctx.delete_owned::<MachineSet>(cluster, cluster).await?,
+        ctx.delete_all(&workers).await?,
     ];
     if let Some(blocker) = Blocker::foremost(workers.into_iter().flatten()) {
         return Ok(Some(blocker));
     }
-    if let Some(blocker) =
-        tier::<KubeadmControlPlane>(ctx, cluster, |own| objects::is_owned_by(own, cluster)).await?
-    {
+    if let Some(blocker) = ctx.delete_owned::<KubeadmControlPlane>(cluster, cluster).await? {
         return Ok(Some(blocker));
     }
-    if let Some(blocker) = tier::<Machine>(ctx, cluster, |_| true).await? {
+    // These have outlived their control plane, so nothing else would release them.
+    if let Some(blocker) = ctx.delete_with_etcd(control_plane).await? {
         return Ok(Some(blocker));
     }
-    tier::<Metal3Cluster>(ctx, cluster, |own| objects::is_owned_by(own, cluster)).await
+    ctx.delete_owned::<Metal3Cluster>(cluster, cluster).await
 }

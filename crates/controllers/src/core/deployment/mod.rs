@@ -37,7 +37,9 @@ pub async fn run(ctx: &Arc<Context>) {
         own.keys(objects::namespace(object), |_| true)
     }
     Controller::<MachineDeployment>::new(ctx)
-        .watch(|set: &MachineSet, _| objects::owner_key(set))
+        .watch(|set: &MachineSet, own| {
+            objects::owner_key(set).map_or_else(|| all(set, own), |owner| vec![owner])
+        })
         .watch(labelled::<Machine>)
         .watch_spec(labelled::<Metal3Machine>)
         .watch_spec(labelled::<KubeadmConfig>)
@@ -96,7 +98,8 @@ struct Seen {
 impl Seen {
     async fn read(reader: Reader<'_>, cluster: &Cluster, own: &MachineDeployment) -> Result<Self> {
         // Sets first: a Machine being created then shows as its set's pending name, or in the list.
-        let mut sets = reader.owned::<MachineSet>(cluster, own).await?;
+        let mut sets = reader.of_cluster::<MachineSet>(cluster).await?;
+        sets.retain(|set| workers::claims(own, &own.spec.selector, &**set));
         sets.sort_by_key(|set| objects::created(&**set));
         let machines = reader.of_cluster::<Machine>(cluster).await?;
         let of = |set: &MachineSet| {
@@ -125,7 +128,7 @@ async fn advance(
     let revision = sets.current_revision();
     let edit = |own: &mut MachineDeployment| {
         objects::add_finalizer(own, finalizer::MACHINE_DEPLOYMENT);
-        objects::add_owner(own, cluster, false);
+        objects::add_to_cluster(own, cluster);
         own.labels_mut().insert(label::CLUSTER_NAME.into(), cluster.name_any());
         own.annotations_mut()
             .extend(revision.map(|number| (annotation::REVISION.into(), number.to_string())));

@@ -47,11 +47,11 @@ impl<'a> Sets<'a> {
     /// The name follows from the generation and the revision, so a repeated create finds its own set.
     pub async fn create(&self, replicas: usize) -> Result<()> {
         let own = self.own;
-        let after = own.spec.rollout.after.as_ref().filter(|after| after.0 <= self.now);
+        let after = revision::due(own, self.now).map(|due| due.to_string());
         let hash = keys::fnv1a(&serde_json::to_vec(&(
             &own.metadata.uid,
             own.metadata.generation,
-            after,
+            &after,
             self.revision,
         ))?);
         let suffix = pool::suffix_from(hash);
@@ -64,6 +64,7 @@ impl<'a> Sets<'a> {
                 ..Default::default()
             },
         );
+        set.annotations_mut().extend(after.map(|after| (revision::ROLLED_AFTER.into(), after)));
         let selected = set.spec.selector.match_labels.get_or_insert_default();
         selected.insert(label::TEMPLATE_HASH.into(), format!("{hash}-{suffix}"));
         self.ctx
@@ -79,7 +80,8 @@ impl<'a> Sets<'a> {
         let replicas = scale.unwrap_or_else(|| workers::replicas(set.spec.replicas));
         let intent =
             self.intent(set, self.current.is_some_and(|current| current.uid() == set.uid()), replicas);
-        if intent.spec == set.spec
+        if objects::is_owned_by(set, self.own)
+            && intent.spec == set.spec
             && pool::metadata_is_applied(set, MANAGER, intent.labels(), intent.annotations())
         {
             return Ok(());
@@ -135,6 +137,8 @@ impl<'a> Sets<'a> {
         let desired = workers::replicas(self.own.spec.replicas);
         let mut annotations = self.own.annotations().clone();
         annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        let rolled_after = set.annotations().get_key_value(revision::ROLLED_AFTER);
+        annotations.extend(rolled_after.map(|(key, value)| (key.clone(), value.clone())));
         let managed = [
             (annotation::REVISION, (if current { self.revision } else { number(set) }).to_string()),
             (annotation::DESIRED_REPLICAS, desired.to_string()),

@@ -53,6 +53,8 @@ async fn run(ctx: &Context, seen: &Seen) -> Result<Option<Halt>> {
         config: part(&seen.parts.config),
         now,
     };
+    // A manager that has just started has not had its one try yet.
+    let reconnecting = seen.cluster.as_ref().is_some_and(|cluster| ctx.briefly_unreachable(cluster));
     let halt = |stage, blocker| Ok(Some(Halt { stage, blocker, wake: [None; 2] }));
     let retry = |stage, blocker, until| {
         Ok(Some(Halt { stage, blocker, wake: [until, in_seconds(now, DRAIN_RETRY_SECONDS)] }))
@@ -103,7 +105,9 @@ async fn run(ctx: &Context, seen: &Seen) -> Result<Option<Halt>> {
                 .await
                 .or_else(|error| explain(machine, error))?
             {
-                Some(blocker) if !best_effort => return retry(Stage::DeletingNode, blocker, None),
+                Some(blocker) if !best_effort || reconnecting => {
+                    return retry(Stage::DeletingNode, blocker, None);
+                }
                 Some(blocker) => {
                     ctx.announce(machine, "NodeLeftBehind", format!("gave up deleting its Node. {blocker}"));
                     state.has_node = false;

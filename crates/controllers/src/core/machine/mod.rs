@@ -138,7 +138,7 @@ async fn observe(ctx: &Context, machine: Arc<Machine>, cluster: Option<Arc<Clust
         let name = machine.spec.cluster_name.clone();
         machine.labels_mut().insert(label::CLUSTER_NAME.into(), name);
         if let Some(cluster) = cluster.as_deref().filter(|_| objects::controller_of(machine).is_none()) {
-            objects::add_owner(machine, cluster, false);
+            objects::add_to_cluster(machine, cluster);
         }
         let spec = &mut machine.spec;
         let secret = config.as_ref().and_then(|config| config.status.as_ref()?.data_secret_name.clone());

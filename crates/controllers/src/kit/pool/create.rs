@@ -59,10 +59,14 @@ impl Blueprint {
         };
         let incomplete = ctx.live().parts(&machine).await?.infrastructure.is_none();
         if incomplete && objects::is_owned_by(&*machine, &**owner) && !objects::is_deleting(&*machine) {
-            // The templates may since have moved on to another version's image.
-            match machine.spec.version == self.spec.version {
-                true => self.create_parts(ctx, &machine).await?,
-                false => ctx.delete(&*machine).await?,
+            // The templates may since have moved on to another version's image, or be gone.
+            let finished = machine.spec.version == self.spec.version
+                && match self.create_parts(ctx, &machine).await {
+                    Err(error) if error.is_not_found() => false,
+                    outcome => outcome.map(|()| true)?,
+                };
+            if !finished {
+                ctx.delete(&*machine).await?;
             }
         }
         Self::abandon(ctx, owner).await

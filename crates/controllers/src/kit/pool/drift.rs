@@ -53,13 +53,13 @@ async fn drift(reader: Reader<'_>, parts: &Parts) -> Result<Option<String>> {
         Some(format!("{} differs from {} at {field}", objects::title(part), objects::title(template)))
     }
     if let Some(own) = &parts.infrastructure
-        && let Some(template) = source::<Metal3MachineTemplate>(reader, &**own).await?
+        && let Some(template) = reader.cloned_from::<Metal3MachineTemplate>(&**own).await?
         && let Some(field) = difference(&own.spec, &template.spec.template.spec)
     {
         return Ok(describe(&**own, &*template, field));
     }
     if let Some(own) = &parts.config
-        && let Some(template) = source::<KubeadmConfigTemplate>(reader, &**own).await?
+        && let Some(template) = reader.cloned_from::<KubeadmConfigTemplate>(&**own).await?
         && let Some(field) = kubeadm_config::worker_difference(&template.spec.template.spec, &own.spec)
     {
         return Ok(describe(&**own, &*template, &field));
@@ -67,9 +67,12 @@ async fn drift(reader: Reader<'_>, parts: &Parts) -> Result<Option<String>> {
     Ok(None)
 }
 
-async fn source<T: Kind>(reader: Reader<'_>, part: &impl Kind) -> Result<Option<Arc<T>>> {
-    let Some(name) = part.annotations().get(annotation::CLONED_FROM_NAME) else { return Ok(None) };
-    reader.get(objects::namespace(part), name).await
+impl Reader<'_> {
+    /// The template that a Machine's part was made from, if that still exists.
+    pub async fn cloned_from<T: Kind>(self, part: &impl Kind) -> Result<Option<Arc<T>>> {
+        let Some(name) = part.annotations().get(annotation::CLONED_FROM_NAME) else { return Ok(None) };
+        self.get(objects::namespace(part), name).await
+    }
 }
 
 fn difference(own: &Metal3MachineSpec, template: &Metal3MachineSpec) -> Option<&'static str> {
@@ -78,7 +81,6 @@ fn difference(own: &Metal3MachineSpec, template: &Metal3MachineSpec) -> Option<&
         ("customDeploy", own.custom_deploy != template.custom_deploy),
         ("hostSelector", own.host_selector != template.host_selector),
         ("dataTemplate", own.data_template != template.data_template),
-        ("automatedCleaningMode", own.automated_cleaning_mode != template.automated_cleaning_mode),
     ];
     fields.into_iter().find(|(_, differs)| *differs).map(|(field, _)| field)
 }

@@ -6,6 +6,7 @@ mod drift;
 mod naming;
 mod sync;
 mod tally;
+mod usable;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use kube::ResourceExt;
 use refit_api::bootstrap::{KubeadmConfig, KubeadmConfigSpec, KubeadmConfigTemplate};
 use refit_api::cluster::{Cluster, Machine, MachineSpec};
 use refit_api::common::{Reference, TemplateMeta};
-use refit_api::keys::label;
+use refit_api::keys::{annotation, label};
 use refit_api::metal3::{Metal3Machine, Metal3MachineTemplate};
 use refit_planner::Blocker;
 
@@ -24,6 +25,7 @@ pub use self::naming::{Naming, suffix_from, with_suffix};
 pub use self::sync::metadata_is_applied;
 pub use self::tally::Tally;
 pub(crate) use self::tally::copy_counts;
+pub use self::usable::Usable;
 use super::report::Report;
 use super::{Context, Kind, Reader, Result, objects};
 
@@ -82,7 +84,7 @@ impl Reader<'_> {
 
 impl Context {
     /// Makes the Cluster an owner of the templates that `owner` refers to, so that they move and go with
-    /// it. A template that is missing is the reason why no Machine can be created.
+    /// it. A template that is missing or unusable is the reason why no Machine can be created.
     pub async fn adopt_templates(
         &self,
         cluster: &Cluster,
@@ -97,7 +99,7 @@ impl Context {
         }
     }
 
-    async fn adopt_template<K: Kind>(
+    async fn adopt_template<K: Kind + Usable>(
         &self,
         cluster: &Cluster,
         owner: &impl Kind,
@@ -105,7 +107,7 @@ impl Context {
     ) -> Result<Option<Blocker>> {
         match self.cached().follow::<K>(owner, reference).await? {
             Ok(template) => {
-                self.update(&template, |t| objects::add_owner(t, cluster, false)).await.map(|_| None)
+                self.update(&template, |t| objects::add_to_cluster(t, cluster)).await.map(|t| t.unusable(&*t))
             }
             Err(missing) => Ok(Some(missing)),
         }
@@ -116,12 +118,20 @@ impl Context {
     where
         K: Report,
     {
-        let mut owned = self.cached().owned::<K>(cluster, owner).await?;
-        if owned.is_empty() {
-            // The cache may lack one that was created a moment ago.
-            owned = self.live().owned(cluster, owner).await?;
+        if objects::is_orphaning(owner) {
+            return Ok(Some(objects::being_deleted(owner)));
         }
-        self.delete_all(&owned).await
+        // Live, since the cache may lack one that is new, or still show as owned one that has been set free.
+        self.delete_all(&self.live().owned::<K>(cluster, owner).await?).await
+    }
+
+    /// Deletes a whole control plane's Machines. etcd goes with them, so no member is removed first.
+    pub async fn delete_with_etcd(&self, mut machines: Vec<Arc<Machine>>) -> Result<Option<Blocker>> {
+        for machine in &mut machines {
+            *machine =
+                self.update(machine, |own| drop(own.annotations_mut().remove(annotation::ETCD_HOOK))).await?;
+        }
+        self.delete_all(&machines).await
     }
 
     pub async fn delete_all<K>(&self, doomed: &[Arc<K>]) -> Result<Option<Blocker>>

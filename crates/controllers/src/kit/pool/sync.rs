@@ -27,7 +27,7 @@ impl Blueprint {
         }
         let current =
             metadata_is_applied(&**machine, self.manager, &self.labels(), &self.machine_annotations());
-        if !current || machine.spec != wanted {
+        if !current || machine.spec != wanted || !objects::is_owned_by(&**machine, owner) {
             ctx.apply::<Machine>(self.manager, &self.intent(owner, machine)?).await?;
         }
         let parts = ctx.cached().parts(machine).await?;
