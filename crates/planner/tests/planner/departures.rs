@@ -23,6 +23,7 @@ fn run_without(world: &mut World, held: impl Fn(&Action) -> bool) -> Vec<Write> 
     let mut writes = Vec::new();
     while let Some(action) = { world.actions().find(|action| !held(action)) } {
         writes.extend(world.apply(&action));
+        assert!(writes.len() < 1000, "it goes round in circles: {:?}", writes.last());
     }
     writes
 }
@@ -78,6 +79,7 @@ fn one_machine_keeps_its_quorum_wherever_the_seconds_join_is_reverted() {
             // refit lets the host go, and then kubeadm gets as far as it can before the power goes off.
             run_without(&mut world, |action| matches!(action, Action::Kubeadm(_) | Action::Host(_)));
             run_without(&mut world, |action| matches!(action, Action::Host(_) | Action::Look(_)));
+            run_without(&mut world, |action| matches!(action, Action::Look(_)));
             assert!(moments(world.clone()).all(|world| world.etcd.has_quorum()));
             finish(world);
         }
@@ -94,6 +96,19 @@ fn the_fence_stays_up_when_the_barred_host_registers_a_node() {
     let writes = run_without(&mut world, |action| matches!(action, Action::Host(_)));
     assert!(world.servers[&host].system.as_ref().unwrap().registered);
     assert!(!writes.iter().any(|write| matches!(write, Write::RemoveMember { .. })), "{writes:?}");
+}
+
+#[test]
+fn etcd_is_not_shrunk_to_one_while_a_released_host_could_still_join() {
+    let (mut world, host) = when_joiner_is(Stage::Booted, rolling(3, 1, 1));
+    let slow = |action: &Action| matches!(action, Action::Host(it) | Action::Kubeadm(it) if *it == host);
+    world.spec.control_plane.template.image = "old".into();
+    run_without(&mut world, slow);
+    world.delete_machine(OLDEST);
+    world.delete_machine("control-plane-001");
+    run_without(&mut world, slow);
+    assert_eq!(world.etcd.voters().count(), 2);
+    finish(world);
 }
 
 #[test]

@@ -101,7 +101,14 @@ impl Judge {
         self.now += 1;
         one_consumer(&before, after)?;
         match (action, write) {
-            (Action::Look(Controller::ControlPlane), _) => self.look = (self.now, before),
+            (Action::Look(controller @ Controller::ControlPlane), _) => {
+                // etcd's own check can be switched off, so refit may not lean on it.
+                if let Some(Write::RemoveMember { id }) = after.pending(controller).next() {
+                    let refusal = before.etcd.clone().remove(*id).err();
+                    ensure!(1, refusal.is_none(), "only etcd keeps member {id} in: {refusal:?}");
+                }
+                self.look = (self.now, before);
+            }
             (Action::Look(controller @ Controller::Deployment(pool)), _) => {
                 if let Some(Write::Scale { set, replicas }) = after.pending(controller).next()
                     && *replicas < after.sets[set].replicas
