@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
 use refit_api::Version;
-use refit_api::bootstrap::{ContentKubeadmConfig, KubeadmConfigSpec};
+use refit_api::bootstrap::{ContentFormat, KubeadmConfig, KubeadmConfigSpec};
 use refit_api::cluster::{Cluster, Machine};
 use refit_api::control_plane::KubeadmControlPlane;
 use refit_kubeadm::certificates::ClusterCertificates;
