@@ -63,7 +63,7 @@ impl Backend {
     /// How long any one wait may take: long enough for a whole rollout on a busy machine.
     pub fn deadline(self) -> Duration {
         Duration::from_secs(match self {
-            Self::Simulated => 180,
+            Self::Simulated => 420,
             Self::Lab => 900,
         })
     }
@@ -98,7 +98,7 @@ impl Deref for Bed {
 impl Bed {
     /// Runs a scenario on a bed of its own, with the manager started and no hosts yet.
     ///
-    /// A failure comes with the state of the cluster. The manager's log stays in `target/scenarios`.
+    /// A failure comes with the state of the cluster. It stays in `target/scenarios`, as does the manager's log.
     pub async fn run<F: Future<Output = Result<()>>>(
         management: Arc<Management>,
         backend: Backend,
@@ -122,6 +122,10 @@ impl Bed {
             (outcome, invariants) => outcome.and(invariants),
         };
         let outcome = outcome.map_err(|error| anyhow!("{error:#}\n\n{}", bed.report()));
+        if let Err(failure) = &outcome {
+            // The runner prints failures only when the last scenario has ended.
+            std::fs::write(bed.manager.log.with_extension("failure"), failure.to_string())?;
+        }
         outcome.and(bed.manager.uninstall().await).and(bed.driver.shut_down().await)
     }
 
@@ -137,6 +141,8 @@ impl Bed {
         std::fs::create_dir_all(&logs)?;
         let log = logs.join(format!("{name}.log"));
         std::fs::write(&log, "")?;
+        // Usually there is none.
+        let _ = std::fs::remove_file(log.with_extension("failure"));
 
         let scratch = tempfile::tempdir_in(management.sandbox.path())?;
         let rack = backend.rack().await?;

@@ -96,7 +96,8 @@ impl Management {
 
     fn serve(&mut self, program: &Path, flags: &[&str]) -> Result<()> {
         let mut command = Command::new(program);
-        command.args(flags).current_dir(self.sandbox.path());
+        // At Go's default, collecting garbage takes a fifth of the API server's time.
+        command.args(flags).current_dir(self.sandbox.path()).env("GOGC", "400");
         self.servers.push(self.sandbox.spawn_logged(&mut command, &self.log_of(program))?);
         Ok(())
     }
@@ -135,6 +136,8 @@ impl Management {
                 "--service-account-signing-key-file=accounts.key",
                 // With conda-forge's etcd 3.4, watches through the cache can stall.
                 "--watch-cache=false",
+                // All managers here share one account, and so would share one queue.
+                "--enable-priority-and-fairness=false",
             ],
         )?;
         let ready = retry(START_DEADLINE, || async {

@@ -46,7 +46,7 @@ impl Pass<'_> {
 
         let all = reader.of_cluster::<Machine>(self.cluster).await?;
         let session = ctx.workload(self.cluster).await?;
-        let mut machines = Vec::new();
+        let mut placed = Vec::new();
         for machine in all.iter().filter(|machine| machine.is_control_plane()) {
             // Its member would pass for a stray, and its cluster for one that is yet to be made.
             if !objects::is_for(&**machine, own) {
@@ -65,11 +65,19 @@ impl Pass<'_> {
                 .ok()
                 .zip(machine.spec.provider_id.as_deref())
                 .and_then(|(s, id)| s.node_of(id));
+            placed.push((machine, node));
+        }
+        let nodes = session.as_ref().map(|session| etcd_nodes(session, &placed)).unwrap_or_default();
+        let etcd = self.survey(&session, &nodes).await;
+
+        // Only after the survey. Read before it, a machine could seem to have no host while the member
+        // that it added meanwhile passed for a stray.
+        let mut machines = Vec::new();
+        for (machine, node) in placed {
             let components = Components::inspect(session.as_deref(), node.as_deref(), self.stacked());
             machines.push(Observed { parts: reader.parts(machine).await?, node, components });
         }
 
-        let nodes = session.as_ref().map(|session| etcd_nodes(session, &machines)).unwrap_or_default();
         let domains = self.cluster.status.iter().flat_map(|status| &status.failure_domains);
         let workers = all.iter().filter(|machine| !machine.is_control_plane());
         let template = &own.spec.machine_template.spec.infrastructure_ref;
@@ -91,7 +99,7 @@ impl Pass<'_> {
                 .collect(),
             initialized: founded || has_run,
             machines: machines.iter().map(|machine| self.summary(machine)).collect(),
-            etcd: self.survey(&session, &nodes).await,
+            etcd,
             oldest_worker: workers.filter_map(|machine| machine.kubelet_version()).min(),
             hold: ctx
                 .adopt_templates(self.cluster, own, template, None)
@@ -112,6 +120,17 @@ impl Pass<'_> {
             Ok(session) => session,
             Err(unreachable) => return Etcd::Unreachable(unreachable.clone()),
         };
+        // A kubelet registers its static pods some time after `kubeadm init`, which is no cause for alarm.
+        if nodes.iter().all(|node| session.static_pod("etcd", node).is_none()) {
+            let (message, remedy) =
+                ("no etcd pod is registered yet", "if this lasts, check the hosts' kubelets");
+            return Etcd::Unreachable(Blocker::new(
+                Code::ComponentUnhealthy,
+                objects::title(&**self.own),
+                message,
+                remedy,
+            ));
+        }
         let membership = async { session.etcd(&self.certificates.etcd)?.survey(nodes).await };
         membership.await.map(Etcd::Stacked).unwrap_or_else(|error| {
             let remedy = "bring a majority of the members back, and check that the API server can reach their kubelets";
@@ -160,12 +179,10 @@ impl Pass<'_> {
 
 /// The Nodes that may run a member, also those that no Machine accounts for, but not the hosts that have
 /// been released: asking one that has lost power would cost every survey its whole deadline.
-fn etcd_nodes(session: &Session, machines: &[Observed]) -> Vec<String> {
+fn etcd_nodes(session: &Session, machines: &[(&Arc<Machine>, Option<Arc<Node>>)]) -> Vec<String> {
     let labelled = session.nodes().state_filter(|node| node.labels().contains_key(label::NODE_CONTROL_PLANE));
     let mut names: BTreeSet<_> = labelled.iter().map(|node| node.name_any()).collect();
-    for (machine, node) in
-        machines.iter().filter_map(|machine| Some((&machine.parts.machine, machine.node.as_ref()?)))
-    {
+    for (machine, node) in machines.iter().filter_map(|(machine, node)| Some((machine, node.as_ref()?))) {
         match Departure::of(machine) {
             Some(Departure::Released) => names.remove(&node.name_any()),
             _ => names.insert(node.name_any()),
