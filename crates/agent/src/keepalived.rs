@@ -13,7 +13,7 @@ use crate::api::{Access, DEFAULT_CA, DEFAULT_KUBECONFIG};
 use crate::duration;
 use crate::vip::{DEFAULT_TRACK_FILE, Rank};
 
-/// From the soak in docs/vip.md.
+/// A dead holder is then replaced in about a third of a second.
 const USUAL_INTERVAL: Duration = Duration::from_millis(100);
 /// Three of these outlast a bond's failover. It is also the least that VRRPv2 can say.
 const SLOW_INTERVAL: Duration = Duration::from_secs(1);
