@@ -33,6 +33,8 @@ pub struct State<'a> {
 pub enum Step {
     /// Name the host on the Metal3Machine.
     Choose(Host),
+    /// Take that name off again, as the host has gone to another.
+    Unchoose,
     /// Become its consumer.
     Claim(Host),
     /// Give it the image and the data, which writes its disk.
@@ -160,6 +162,7 @@ impl State<'_> {
         match free.into_iter().min_by_key(preference) {
             Some(host) if self.chosen(host) => Step::Claim(host.clone()),
             Some(host) => Step::Choose(host.clone()),
+            None if self.machine.annotations().contains_key(annotation::HOST) => Step::Unchoose,
             None => Step::Wait(self.shortfall(&others)),
         }
     }

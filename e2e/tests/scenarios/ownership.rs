@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::steps::{came_and_went, delete_machine, names, nothing_rolls, says, stays};
+use crate::steps::{came_and_went, delete_machine, limits, names, nothing_rolls, says, stays};
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
@@ -105,7 +105,7 @@ async fn unusable_templates_cost_no_host(bed: Bed) -> Result<()> {
     bed.edit::<Metal3MachineTemplate>(&template, data).await?;
     for (name, code) in [(template.as_str(), Code::InvalidSpec), ("misspelt", Code::ReferenceMissing)] {
         let spec = json!({"spec": {"infrastructureRef": {"name": name}}});
-        bed.edit_workers(json!({"rollout": crate::steps::limits(0, 1), "template": spec})).await?;
+        bed.edit_workers(json!({"rollout": limits(0, 1), "template": spec})).await?;
         says(bed.workers_blocked(code).await?, &[name])?;
     }
     nothing_rolls(&bed).await

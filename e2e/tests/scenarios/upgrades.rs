@@ -12,6 +12,7 @@ use refit_e2e::scenario;
 use serde_json::{Value, json};
 
 use crate::replaced::{Pool, replaces};
+use crate::steps::limits;
 
 /// Two patches of the minor before [`OLD`].
 const FIRST_PATCH: Version = Version::new(1, 32, 2);
@@ -52,7 +53,7 @@ async fn a1_a2_a3_a5_three_control_planes_take_an_image_a_patch_and_a_minor_with
 async fn a6_a14_a_cluster_with_no_spare_is_upgraded_one_host_at_a_time(bed: Bed) -> Result<()> {
     bed.create_cluster_with(Shape::new(3, 2, 0), |manifests| {
         manifests.control_plane["spec"]["rollout"]["strategy"]["rollingUpdate"]["maxSurge"] = json!(0);
-        manifests.workers["spec"]["rollout"] = limits(json!(0), json!(1));
+        manifests.workers["spec"]["rollout"] = limits(0, 1);
     })
     .await?;
     let web = bed.deploy_web().await?;
@@ -86,10 +87,10 @@ async fn a13_workers_follow_each_reference_within_their_limits(bed: Bed) -> Resu
     bed.create(&config).await?;
 
     for (change, version, variant, bootstrap, rollout, most, fewest) in [
-        ("a higher version", NEXT_PATCH, "a", "workers", limits(json!(1), json!(0)), 4, 3),
-        ("another image", NEXT_PATCH, "b", "workers", limits(json!("50%"), json!("25%")), 5, 3),
-        ("another bootstrap template", NEXT_PATCH, "b", "greeting", limits(json!(1), json!(1)), 4, 2),
-        ("a lower version", FIRST_PATCH, "a", "greeting", limits(json!("10%"), json!("70%")), 4, 1),
+        ("a higher version", NEXT_PATCH, "a", "workers", limits(1, 0), 4, 3),
+        ("another image", NEXT_PATCH, "b", "workers", limits("50%", "25%"), 5, 3),
+        ("another bootstrap template", NEXT_PATCH, "b", "greeting", limits(1, 1), 4, 2),
+        ("a lower version", FIRST_PATCH, "a", "greeting", limits("10%", "70%"), 4, 1),
     ] {
         let machine = json!({
             "version": version.to_string(),
@@ -105,10 +106,6 @@ async fn a13_workers_follow_each_reference_within_their_limits(bed: Bed) -> Resu
         );
     }
     Ok(())
-}
-
-fn limits(surge: Value, unavailable: Value) -> Value {
-    json!({"strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": surge, "maxUnavailable": unavailable}}})
 }
 
 /// Rolls the control plane, and checks that its API servers, `kubeadm-config` and kube-proxy have followed.

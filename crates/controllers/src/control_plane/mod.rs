@@ -75,13 +75,14 @@ async fn reconcile(mut own: Arc<KubeadmControlPlane>, ctx: Arc<Context>) -> Resu
     if objects::is_paused(cluster.as_deref(), &*own) {
         return ctx.report_paused(&own).await;
     }
+    if let Some(cluster) = &cluster
+        && let Some(later) = ctx.reconnecting(cluster).await?
+    {
+        return Ok(later);
+    }
     let (now, deleting, mut seen) = (Timestamp::now(), objects::is_deleting(&*own), None);
     let outcome = match &cluster {
         Some(cluster) if deleting => take_down(&ctx, cluster, &own).await,
-        // What was last reported stands, and nothing can be done.
-        Some(cluster) if own.initialized() && is_reconnecting(&ctx, cluster).await? => {
-            return Ok(look_again(now, [in_seconds(now, ETCD_CHANGING_SECONDS)]));
-        }
         Some(cluster) => advance(&ctx, cluster, &mut own, &mut seen, now).await,
         None => Ok((!deleting).then(|| not_ready(&own, "no Cluster refers to it yet"))),
     };
@@ -118,10 +119,6 @@ async fn reconcile(mut own: Arc<KubeadmControlPlane>, ctx: Arc<Context>) -> Resu
     };
     let now = Timestamp::now();
     Ok(look_again(now, [in_seconds(now, survey), own.spec.rollout.after.as_ref().map(|time| time.0)]))
-}
-
-async fn is_reconnecting(ctx: &Context, cluster: &Cluster) -> Result<bool> {
-    Ok(ctx.workload(cluster).await?.is_err() && ctx.briefly_unreachable(cluster))
 }
 
 fn not_ready(own: &KubeadmControlPlane, message: &str) -> Blocker {

@@ -21,7 +21,7 @@ pub async fn run(ctx: Arc<Context>) {
 }
 
 /// Objects that refer to one another are created one by one, so none is reported missing at once.
-const SETTLING_SECONDS: i32 = 5;
+const SETTLING_SECONDS: i32 = 15;
 
 /// When to look again, if the object is so new that what it refers to may be on its way.
 fn settling_in(object: &impl Kind) -> Option<Action> {

@@ -110,6 +110,10 @@ impl Pass<'_> {
                     };
                     self.own = ctx.update(&own, choose).await?;
                 }
+                Step::Unchoose => {
+                    self.own =
+                        ctx.update(&own, |own| drop(own.annotations_mut().remove(annotation::HOST))).await?;
+                }
                 Step::Claim(host) | Step::Provision(host) => {
                     let Some(data) = self.data.clone() else { return Ok(Outcome::Silent) };
                     self.own = ctx

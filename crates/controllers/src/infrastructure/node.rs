@@ -34,7 +34,9 @@ pub async fn link(
     let read_log = "if this lasts, read /var/log/cloud-init-output.log on the host";
     let session = match ctx.workload(cluster).await? {
         Ok(session) => session,
-        Err(blocker) if cluster.control_plane_initialized() => return Ok(Err(blocker)),
+        Err(blocker) if cluster.control_plane_initialized() && !ctx.briefly_unreachable(cluster) => {
+            return Ok(Err(blocker));
+        }
         Err(_) => return waiting("its API server has yet to answer".into(), read_log),
     };
     if session.node_of(&id).is_some() {

@@ -8,6 +8,7 @@ use futures::StreamExt;
 use futures::channel::mpsc;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
+use kube::runtime::controller::Action;
 use kube::runtime::reflector::ObjectRef;
 use parking_lot::Mutex;
 use refit_api::cluster::{Cluster, Machine};
@@ -80,6 +81,14 @@ impl Context {
         let open = self.workloads.open.lock();
         let down = open.get(&ObjectRef::from_obj(cluster)).and_then(|entry| entry.workload.session().err());
         down.is_some_and(|down| down.since.elapsed() < UNREACHABLE_GRACE)
+    }
+
+    /// When to look again, if a running cluster is only [briefly unreachable](Self::briefly_unreachable), so that
+    /// nothing can be done and there is nothing new to say.
+    pub async fn reconnecting(&self, cluster: &Cluster) -> Result<Option<Action>> {
+        let running = cluster.control_plane_initialized() && !objects::is_deleting(cluster);
+        let lost = running && self.workload(cluster).await?.is_err() && self.briefly_unreachable(cluster);
+        Ok(lost.then(|| Action::requeue(UNREACHABLE_GRACE / 4)))
     }
 
     async fn connection(

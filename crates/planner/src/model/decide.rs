@@ -190,6 +190,7 @@ impl World {
             Step::Choose(host) => {
                 Write::Choose { machine, host: host.name_any(), version: cached.resource_version() }
             }
+            Step::Unchoose => Write::Unchoose { machine, version: cached.resource_version() },
             Step::Claim(host) => {
                 let (host, version) = bound(host);
                 Write::Claim { machine, host, version }

@@ -88,6 +88,10 @@ pub enum Write {
         host: String,
         version: Option<String>,
     },
+    Unchoose {
+        machine: String,
+        version: Option<String>,
+    },
     Claim {
         machine: String,
         host: String,
@@ -166,6 +170,11 @@ impl World {
                 let object =
                     self.infrastructure_mut(&machine).filter(|it| it.resource_version() == version)?;
                 revise(object, |object| drop(object.annotations_mut().insert(annotation::HOST.into(), key)));
+            }
+            Write::Unchoose { machine, version } => {
+                let object =
+                    self.infrastructure_mut(&machine).filter(|it| it.resource_version() == version)?;
+                revise(object, |object| drop(object.annotations_mut().remove(annotation::HOST)));
             }
             Write::Claim { machine, host, version } => {
                 let consumer = ObjectReference {

@@ -127,7 +127,7 @@ async fn kube_proxy_is_retagged_once_and_keeps_what_refit_does_not_know() {
 async fn coredns_follows_its_tag_once() {
     let (client, server) = serve_coredns("forward");
     for _ in 0..2 {
-        update_coredns(&client, &dns_spec(), &VERSION).await.unwrap().unwrap();
+        update_coredns(&client, &dns_spec()).await.unwrap().unwrap();
     }
     assert_eq!(stored(&server)["dns"], json!({ "imageTag": "v1.12.1" }));
     let server = server.lock();
@@ -138,7 +138,7 @@ async fn coredns_follows_its_tag_once() {
 #[tokio::test]
 async fn a_corefile_that_needs_migrating_stops_every_write() {
     let (client, server) = serve_coredns("proxy");
-    let blocker = update_coredns(&client, &dns_spec(), &VERSION).await.unwrap().unwrap_err();
+    let blocker = update_coredns(&client, &dns_spec()).await.unwrap().unwrap_err();
     assert_eq!((blocker.code, server.lock().writes.len()), (Code::CorefileNeedsMigration, 0));
 }
 
@@ -146,7 +146,7 @@ async fn a_corefile_that_needs_migrating_stops_every_write() {
 async fn a_cluster_may_lack_the_add_ons_but_not_kubeadms_configuration() {
     let (client, server) = serve([]);
     update_kube_proxy(&client, &dns_spec(), &VERSION).await.unwrap();
-    update_coredns(&client, &dns_spec(), &VERSION).await.unwrap().unwrap();
+    update_coredns(&client, &dns_spec()).await.unwrap().unwrap();
     assert_eq!(server.lock().writes.len(), 0);
     let error = prepare_join(&client, &dns_spec(), &VERSION).await.unwrap_err().to_string();
     assert!(error.contains("ConfigMap/kubeadm-config"), "{error}");

@@ -46,6 +46,9 @@ async fn reconcile(cluster: Arc<Cluster>, ctx: Arc<Context>) -> Result<Action> {
     if objects::is_paused(Some(&cluster), &*cluster) {
         return ctx.report_paused(&cluster).await;
     }
+    if let Some(later) = ctx.reconnecting(&cluster).await? {
+        return Ok(later);
+    }
     let mut blockers = Vec::new();
     let infrastructure =
         adopt::<Metal3Cluster>(&ctx, &cluster, &cluster.spec.infrastructure_ref, &mut blockers).await?;

@@ -57,6 +57,11 @@ async fn reconcile(mut own: Arc<MachineDeployment>, ctx: Arc<Context>) -> Result
     if objects::is_paused(cluster.as_deref(), &*own) {
         return ctx.report_paused(&own).await;
     }
+    if let Some(cluster) = &cluster
+        && let Some(later) = ctx.reconnecting(cluster).await?
+    {
+        return Ok(later);
+    }
     let now = Timestamp::now();
     let outcome = match &cluster {
         Some(cluster) if objects::is_deleting(&*own) => ctx.delete_owned::<MachineSet>(cluster, &*own).await,
