@@ -40,6 +40,10 @@ fn mine() -> Metal3Machine {
     machine
 }
 
+fn unnamed() -> Metal3Machine {
+    Metal3Machine::new("mine", Default::default())
+}
+
 fn deleting() -> Metal3Machine {
     let mut machine = mine();
     machine.metadata.deletion_timestamp = machine.creation_timestamp();
@@ -64,8 +68,7 @@ fn wait(machine: &Metal3Machine, hosts: &[Host]) -> Blocker {
 
 #[test]
 fn a_host_is_chosen_then_claimed_then_provisioned() {
-    let unnamed = Metal3Machine::new("mine", Default::default());
-    assert_eq!(step(&unnamed, &[free("a")]), Step::Choose(free("a")));
+    assert_eq!(step(&unnamed(), &[free("a")]), Step::Choose(free("a")));
     assert_eq!(step(&mine(), &[free("b"), free("a"), free("c")]), Step::Claim(free("a")));
     let (claimed, done) = (held("mine", false, "available"), held("mine", true, "provisioned"));
     assert_eq!(step(&mine(), &[claimed.clone(), free("b")]), Step::Provision(claimed));
@@ -86,7 +89,8 @@ fn a_host_is_released_only_once_it_has_been_wiped() {
 #[test]
 fn a_host_that_another_consumer_holds_gets_no_write_whatever_the_annotation_says() {
     let theirs = || held("theirs", true, "provisioned");
-    assert_eq!(wait(&mine(), &[theirs()]).code, Code::NoHostAvailable);
+    assert_eq!(step(&mine(), &[theirs()]), Step::Unchoose);
+    assert_eq!(wait(&unnamed(), &[theirs()]).code, Code::NoHostAvailable);
     assert_eq!(step(&mine(), &[theirs(), free("b")]), Step::Choose(free("b")));
     assert_eq!(step(&deleting(), &[theirs()]), Step::Finish);
 }
@@ -124,10 +128,10 @@ fn a_shortfall_says_why_each_host_will_not_do() {
     let inspecting = host("b", json!({}), json!({"provisioning": {"state": "inspecting"}}));
     let failed = host("c", json!({}), json!({"errorMessage": "no route to the BMC"}));
     assert_eq!(
-        wait(&mine(), &[held("theirs", true, "provisioned"), inspecting, failed]).message,
+        wait(&unnamed(), &[held("theirs", true, "provisioned"), inspecting, failed]).message,
         "it needs 1 host, and 0 of 3 are free (1 in error, 1 in use, 1 not available yet)"
     );
-    let mut picky = mine();
+    let mut picky = unnamed();
     picky.spec.host_selector.match_labels.insert("role".into(), "storage".into());
     assert!(wait(&picky, &[free("a")]).message.ends_with("(1 outside its hostSelector)"));
 }
