@@ -134,11 +134,13 @@ async fn hand_over(bed: &Bed, management: &Management) -> Result<()> {
         std::fs::set_permissions(&script, std::fs::Permissions::from_mode(0o700))?;
     }
 
+    // Simulated API servers have no discovery, which kubectl needs to resolve a kind.
+    let nodes = if bed.backend == Backend::Lab { "nodes,pods" } else { "--raw /api/v1/nodes" };
     let reference = format!(r#"{{"spec": {{"infrastructureRef": {{"name": "{template}"}}}}}}"#);
     println!(
         "\nThe cluster is up, until you press Ctrl-C here. In another terminal, as the same user:\n\n  \
          export PATH={}:\"$PATH\"\n  \
-         kubectl-workload get nodes,pods\n  \
+         kubectl-workload get {nodes}\n  \
          kubectl-management get clusters,kubeadmcontrolplanes,machinedeployments,machines,baremetalhosts\n\n\
          To upgrade the control plane, and watch it here:\n\n  \
          kubectl-management patch kubeadmcontrolplane lab --type merge \\\n    \
