@@ -74,7 +74,7 @@ pub(super) async fn manage(site: Arc<Site>, object: BareMetalHost, knobs: watch:
         }
     }
     if let Err(error) = host.site.hardware.power_off(&host.name).await {
-        tracing::warn!("cannot power off the deleted host {}: {error:#}", host.name);
+        eprintln!("cannot power off the deleted host {}: {error:#}", host.name);
     }
 }
 
@@ -105,7 +105,7 @@ impl Host {
             if matches!(&error, kube::Error::Api(status) if status.is_not_found()) {
                 return Progress::Idle;
             }
-            tracing::warn!("cannot write the status of {}: {error}", self.name);
+            eprintln!("cannot write the status of {}: {error}", self.name);
             sleep(RETRY).await;
         }
         progress
