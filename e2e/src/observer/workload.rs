@@ -72,7 +72,7 @@ impl Access {
             }
         };
         if timeout(CATCH_UP, attempts).await.is_err() {
-            tracing::warn!("the observer cannot reach the workload cluster, and judges what it has seen");
+            eprintln!("the observer cannot reach the workload cluster, and judges what it has seen");
         }
     }
 
