@@ -78,9 +78,11 @@ pub fn rhythm(forecast: &Forecast) -> String {
 }
 
 pub fn deleted(forecast: &Forecast) -> Vec<&str> {
-    let name =
-        |write| if let &Write::DeleteMachine { ref machine } = write { Some(machine.as_str()) } else { None };
-    forecast.steps.iter().filter_map(name).collect()
+    let names = forecast.steps.iter().filter_map(|write| match write {
+        Write::DeleteMachine { machine } => Some(machine.as_str()),
+        _ => None,
+    });
+    names.collect()
 }
 
 /// An available Machine, created at this second.
