@@ -47,6 +47,8 @@ struct Replay {
     /// The Metal3Machines of the faulted hosts.
     faulted: BTreeSet<String>,
     excused: BTreeSet<String>,
+    /// Whether `kubeadm init` has ever succeeded.
+    initialized: bool,
     pools: BTreeMap<String, Pool>,
     machines: BTreeMap<String, Tracked>,
     hosts: BTreeMap<String, Arc<BareMetalHost>>,
@@ -74,6 +76,7 @@ pub fn judge(events: &[Event], excused: &BTreeSet<String>) -> (Vec<Violation>, F
                     cluster.metadata.deletion_timestamp.is_some() || event.fate != Fate::Exists;
             }
             Object::KubeadmControlPlane(owner) => {
+                replay.initialized |= owner.initialized();
                 replay.pool(event, CONTROL_PLANE.into(), Spec::from(&**owner))
             }
             Object::MachineDeployment(owner) => replay.pool(event, owner.name_any(), Spec::from(&**owner)),
@@ -254,7 +257,9 @@ impl Replay {
         if machine.is_control_plane() {
             let another =
                 self.peers(CONTROL_PLANE).any(|peer| !peer.released && peer.machine.node_name().is_some());
-            if machine.node_name().is_some() && !another {
+            // The operator may give up a first machine on which no cluster came to be.
+            let abandoned = !self.initialized && self.excused.contains(&machine.name_any());
+            if machine.node_name().is_some() && !another && !abandoned {
                 self.violations.push(Violation(1, format!("{host}, the last control-plane host, was wiped")));
             }
             self.facts.releases.push((host, event.at));
