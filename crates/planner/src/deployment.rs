@@ -59,8 +59,13 @@ impl Set {
         staying.split_off(staying.len().saturating_sub(self.replicas))
     }
 
-    fn available(&self) -> usize {
-        self.survivors().iter().filter(|machine| machine.available).count()
+    /// How many are available among the `most` survivors that would stay longest.
+    fn available(&self, most: usize) -> usize {
+        self.survivors().iter().rev().take(most).filter(|machine| machine.available).count()
+    }
+
+    fn is_shrinking(&self) -> bool {
+        self.machines.iter().filter(|machine| !machine.deleting).count() > self.replicas
     }
 
     fn scale(&self, replicas: usize) -> Option<Step> {
@@ -129,11 +134,15 @@ impl State {
     fn size_current(&self) -> Option<Step> {
         let taken: usize = self.old.iter().map(Set::footprint).sum();
         let room = (self.replicas + self.strategy.max_surge()).saturating_sub(taken);
-        match &self.current {
-            // Machines that exist are kept if the limit has been lowered under them.
-            Some(set) => set.scale(room.max(set.survivors().len()).min(self.replicas)),
-            None => Some(Step::CreateSet { replicas: room.min(self.replicas) }),
-        }
+        let Some(set) = &self.current else {
+            return Some(Step::CreateSet { replicas: room.min(self.replicas) });
+        };
+        // Machines that exist are kept if the limit has been lowered under them.
+        let existing = set.survivors().len();
+        let wanted = room.max(existing).min(self.replicas);
+        // When `replicas` falls, the outdated Machines that can go do so before any current one.
+        let outdated_first = self.retire().is_some() || self.old.iter().any(Set::is_shrinking);
+        set.scale(if outdated_first { wanted.max(existing) } else { wanted })
     }
 
     fn retire(&self) -> Option<Step> {
@@ -157,11 +166,13 @@ impl State {
 
     /// Shrinks one old set by up to `most`, as far as keeps `floor` Machines available.
     fn shrink_old(&self, floor: usize, most: usize) -> Option<Step> {
-        let spare = self.sets().map(Set::available).sum::<usize>().saturating_sub(floor);
+        let current = self.current.as_ref().map_or(0, |set| set.available(self.replicas));
+        let serving: usize = self.old.iter().map(|set| set.available(usize::MAX)).sum();
+        let spare = (serving + current).saturating_sub(floor);
         // Unavailable old Machines count here as if they might return. Otherwise a moment in which
         // every Node is NotReady would wipe the whole pool.
         let old: usize = self.old.iter().map(|set| set.replicas).sum();
-        let budget = (old + self.current.as_ref().map_or(0, Set::available)).saturating_sub(floor);
+        let budget = (old + current).saturating_sub(floor);
 
         let shrink = |set: &Set, mut spare: usize| {
             let survivors = set.survivors();

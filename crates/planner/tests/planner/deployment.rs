@@ -179,3 +179,11 @@ fn a_surge_machine_that_turns_available_during_a_pause_retires_no_other() {
     assert!(matches!(paused(3), Step::Wait(blocker) if blocker.code == Code::Paused));
     assert_eq!(paused(2), scale("old", 2));
 }
+
+#[test]
+fn when_replicas_fall_mid_rollout_current_machines_wait_for_outdated_ones_to_go() {
+    let with_old = |old| plan(&state(1, vec![old], set("new", "aa")));
+    assert_eq!(with_old(set("old", "aa")), scale("old", 0));
+    assert!(matches!(with_old(Set { replicas: 0, ..set("old", "aa") }), Step::Wait(_)));
+    assert_eq!(with_old(Set { replicas: 0, ..set("old", "dd") }), scale("new", 1));
+}
