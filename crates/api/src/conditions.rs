@@ -101,5 +101,6 @@ impl_conditions!(
     crate::ipam::contract::IpAddressClaim,
     crate::metal3::Metal3Cluster,
     crate::metal3::Metal3Machine,
+    crate::policy::UpgradePolicy,
     crate::upgrade::ClusterUpgrade,
 );

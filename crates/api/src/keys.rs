@@ -21,6 +21,8 @@ pub mod label {
     pub const NODE_CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
     /// On a BareMetalHost, Machine or Node: its disks hold data, so a plan that wipes it is blocked.
     pub const HOLDS_DATA: &str = "refit.cluster.x-k8s.io/holds-data";
+    /// On a Node or its Machine: under a policy, it is not replaced.
+    pub const HOLD: &str = "refit.cluster.x-k8s.io/hold";
 }
 
 pub mod annotation {
@@ -84,6 +86,27 @@ pub mod annotation {
 
     /// On a control plane or MachineDeployment that refit has paused: on whose behalf.
     pub const HELD_BY: &str = "refit.cluster.x-k8s.io/held-by";
+
+    /// On an owner or a Machine: the fingerprint of the change that an operator has approved.
+    pub const APPROVED: &str = "refit.cluster.x-k8s.io/approved";
+    /// Beside [`APPROVED`]: who that was, for the record.
+    pub const APPROVED_BY: &str = "refit.cluster.x-k8s.io/approved-by";
+    /// On a Machine: `LocalData`, if its host may be wiped with the data that it holds.
+    pub const ACKNOWLEDGED: &str = "refit.cluster.x-k8s.io/acknowledged";
+    /// On a Cluster: a [`crate::policy::Override`], as JSON.
+    pub const OVERRIDE: &str = "refit.cluster.x-k8s.io/override";
+    /// On a Cluster: any new value ends its policy's halt.
+    pub const RETRY: &str = "refit.cluster.x-k8s.io/retry";
+
+    /// Internal. On an owner or a Machine under a policy: the permits that it asks for.
+    #[doc(hidden)]
+    pub const ASKS: &str = "internal.refit.cluster.x-k8s.io/asks";
+    /// Internal. On a Cluster under a policy: its permits, and how far its rollout has come.
+    #[doc(hidden)]
+    pub const LEDGER: &str = "internal.refit.cluster.x-k8s.io/ledger";
+    /// Internal. On an UpgradePolicy: the clusters that have their turn, and the halt for all.
+    #[doc(hidden)]
+    pub const TURNS: &str = "internal.refit.cluster.x-k8s.io/turns";
 
     /// Internal. On an owner: the ClusterUpgrade that last edited it, and with which stage.
     #[doc(hidden)]

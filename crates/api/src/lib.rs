@@ -27,6 +27,7 @@ pub mod host;
 pub mod ipam;
 pub mod keys;
 pub mod metal3;
+pub mod policy;
 #[doc(hidden)]
 pub mod unsupported;
 pub mod upgrade;

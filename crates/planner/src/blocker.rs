@@ -6,7 +6,16 @@ use refit_api::conditions::{self, Condition, Conditions};
 
 /// Why something waits. The names are stable: they are the reasons of the `Waiting` condition.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, strum::Display, strum::EnumString, strum::EnumIter,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::EnumIter,
 )]
 pub enum Code {
     // The spec.
@@ -80,6 +89,28 @@ pub enum Code {
     MachineFailed,
     RollbackUnsafe,
     RoleMissing,
+    // A policy.
+    PolicyInvalid,
+    PolicyOverlap,
+    PolicyNotEnforced,
+    PermitPending,
+    OutsideWindow,
+    WindowTooShort,
+    ApprovalPending,
+    NodeHeld,
+    BudgetSpent,
+    PoolOrder,
+    FleetTurn,
+    FleetHalted,
+    GateClosed,
+    GateSoaking,
+    HookRunning,
+    HookFailed,
+    SnapshotPending,
+    SnapshotFailed,
+    // A restore.
+    Restoring,
+    RestoreFailed,
 }
 
 impl Code {
@@ -107,6 +138,14 @@ impl Code {
                 | ComponentUnhealthy
                 | EtcdLearnerPending
                 | VipHandoff
+                | PermitPending
+                | BudgetSpent
+                | PoolOrder
+                | FleetTurn
+                | GateSoaking
+                | HookRunning
+                | SnapshotPending
+                | Restoring
         )
     }
 
@@ -118,7 +157,7 @@ impl Code {
 }
 
 /// What is being waited for. One blocker feeds the condition, the Event and the CLI.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Blocker {
     pub code: Code,
     /// `Kind/name` of the object at fault.

@@ -26,6 +26,7 @@ pub mod model;
 pub mod node;
 pub mod patch;
 pub mod plan;
+pub mod policy;
 pub mod preflight;
 pub mod progress;
 pub mod reboot;

@@ -24,6 +24,7 @@ use refit_api::control_plane::KubeadmControlPlane;
 use refit_api::host::BareMetalHost;
 use refit_api::keys::label;
 use refit_api::metal3::{Metal3Cluster, Metal3Machine, Metal3MachineTemplate};
+use refit_api::policy::UpgradePolicy;
 use refit_api::upgrade::ClusterUpgrade;
 use refit_api::{ipam, metal3};
 use serde::Serialize;
@@ -55,6 +56,7 @@ pub trait Kind:
 impl Kind for BareMetalHost {}
 impl Kind for Cluster {}
 impl Kind for ClusterUpgrade {}
+impl Kind for UpgradePolicy {}
 impl Kind for KubeadmConfig {}
 impl Kind for KubeadmConfigTemplate {}
 impl Kind for KubeadmControlPlane {}

@@ -17,6 +17,7 @@ use refit_api::metal3::{
     Metal3Cluster, Metal3ClusterTemplate, Metal3Data, Metal3DataClaim, Metal3DataTemplate, Metal3Machine,
     Metal3MachineTemplate, Metal3Remediation, Metal3RemediationTemplate,
 };
+use refit_api::policy::UpgradePolicy;
 use refit_api::upgrade::ClusterUpgrade;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -28,7 +29,7 @@ use crate::webhooks::CONVERT_PATH;
 /// A kind, and the way to its CRD, which takes too long to make at every start.
 type Served = (ApiResource, fn() -> CustomResourceDefinition);
 
-fn all() -> [Served; 25] {
+fn all() -> [Served; 26] {
     [
         plain::<Cluster>(),
         plain::<Machine>(),
@@ -55,6 +56,7 @@ fn all() -> [Served; 25] {
         with_optional_spec::<IpClaim>(),
         with_optional_spec::<IpAddress>(),
         plain::<ClusterUpgrade>(),
+        with_optional_spec::<UpgradePolicy>(),
     ]
 }
 
@@ -75,7 +77,7 @@ fn with_optional_spec<K: CustomResourceExt + HasSpec<Spec: Default + Serialize>>
     })
 }
 
-pub(crate) fn served_kinds() -> [ApiResource; 25] {
+pub(crate) fn served_kinds() -> [ApiResource; 26] {
     all().map(|(kind, _)| kind)
 }
 

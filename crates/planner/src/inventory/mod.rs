@@ -17,12 +17,13 @@ use refit_api::host::BareMetalHost;
 use refit_api::ipam::{IpAddress, IpPool};
 use refit_api::keys::label;
 use refit_api::metal3::{Metal3Cluster, Metal3DataTemplate, Metal3Machine, Metal3MachineTemplate};
+use refit_api::policy::UpgradePolicy;
 use refit_api::upgrade::{ClusterUpgrade, OwnerKind, Stage};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub(crate) use self::made::Need;
-use crate::{Blocker, Code};
+use crate::{Blocker, Code, policy};
 
 /// Objects of one kind, by name.
 pub type Named<K> = BTreeMap<String, Arc<K>>;
@@ -49,6 +50,7 @@ pub struct Inventory {
     pub address_pools: Named<IpPool>,
     pub addresses: Named<IpAddress>,
     pub drain_rules: Named<MachineDrainRule>,
+    pub policies: Named<UpgradePolicy>,
 
     metal3_clusters: Named<Metal3Cluster>,
     /// It came from files, so a kind that it has none of may only have been left out.
@@ -109,6 +111,7 @@ impl Inventory {
         file(&mut self.address_pools, object)?;
         file(&mut self.addresses, object)?;
         file(&mut self.drain_rules, object)?;
+        file(&mut self.policies, object)?;
         if keep_raw {
             let kind = object["kind"].as_str().unwrap_or_default();
             self.raw.insert((kind.into(), name.into()), Arc::new(object.clone()));
@@ -123,6 +126,11 @@ impl Inventory {
 
     pub fn owner(&self, kind: OwnerKind, name: &str) -> Option<&Value> {
         self.raw(&format!("{kind:?}"), name)
+    }
+
+    /// `Err` means that the cluster is governed, and nothing may start.
+    pub fn policy(&self) -> Result<Option<&UpgradePolicy>, Blocker> {
+        policy::governing(self.policies.values().map(Arc::as_ref), &self.cluster)
     }
 
     /// The time by which `rollout.after` and the expiry of certificates are judged.
