@@ -2,7 +2,7 @@
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:
-  name: lab
+  name: ${CLUSTER}
 spec:
   clusterNetwork:
     apiServerPort: ${PORT}
@@ -13,16 +13,16 @@ spec:
   controlPlaneRef:
     apiGroup: controlplane.cluster.x-k8s.io
     kind: KubeadmControlPlane
-    name: lab
+    name: ${CLUSTER}
   infrastructureRef:
     apiGroup: infrastructure.cluster.x-k8s.io
     kind: Metal3Cluster
-    name: lab
+    name: ${CLUSTER}
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: Metal3Cluster
 metadata:
-  name: lab
+  name: ${CLUSTER}
 spec:
   controlPlaneEndpoint:
     host: ${VIP}
@@ -31,7 +31,7 @@ spec:
 apiVersion: controlplane.cluster.x-k8s.io/v1beta2
 kind: KubeadmControlPlane
 metadata:
-  name: lab
+  name: ${CLUSTER}
 spec:
   replicas: ${CONTROL_PLANES}
   version: ${VERSION}
@@ -110,7 +110,7 @@ spec:
 apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
 kind: KubeadmConfigTemplate
 metadata:
-  name: workers
+  name: ${POOL}
 spec:
   template:
     spec:
@@ -126,25 +126,25 @@ spec:
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: MachineDeployment
 metadata:
-  name: workers
+  name: ${POOL}
 spec:
-  clusterName: lab
+  clusterName: ${CLUSTER}
   replicas: ${WORKERS}
   selector:
     matchLabels:
-      pool: workers
+      pool: ${POOL}
   template:
     metadata:
       labels:
-        pool: workers
+        pool: ${POOL}
     spec:
-      clusterName: lab
+      clusterName: ${CLUSTER}
       version: ${VERSION}
       bootstrap:
         configRef:
           apiGroup: bootstrap.cluster.x-k8s.io
           kind: KubeadmConfigTemplate
-          name: workers
+          name: ${POOL}
       infrastructureRef:
         apiGroup: infrastructure.cluster.x-k8s.io
         kind: Metal3MachineTemplate

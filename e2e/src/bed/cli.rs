@@ -35,6 +35,16 @@ impl Ran {
     }
 }
 
+/// The flags that say where a cluster is to go.
+pub struct Journey(Vec<String>);
+
+impl Journey {
+    /// A subcommand and its own flags, with these after them.
+    pub fn after(&self, words: &[&str]) -> Vec<String> {
+        words.iter().map(ToString::to_string).chain(self.0.iter().cloned()).collect()
+    }
+}
+
 impl Bed {
     /// A subcommand with its arguments, as the administrator and in the bed's namespace.
     pub fn refit_command(&self, arguments: &[impl AsRef<str>]) -> Command {
@@ -58,8 +68,13 @@ impl Bed {
         Ok(Ran { code, stdout: text(&done.stdout), stderr: text(&done.stderr) })
     }
 
+    /// Runs words that spaces part, and returns what they printed if they ended with this code.
+    pub async fn refit_line(&self, line: &str, code: i32) -> Result<String> {
+        self.refit(&Vec::from_iter(line.split(' '))).await?.ended_with(code)
+    }
+
     /// The flags that lead through these versions to the last, with this variant of each one's image.
-    pub async fn journey(&self, versions: &[Version], variant: &str) -> Result<Vec<String>> {
+    pub async fn journey(&self, versions: &[Version], variant: &str) -> Result<Journey> {
         let (last, via) = versions.split_last().context("a journey needs a version")?;
         let mut flags = vec![format!("--to={last}")];
         for version in via {
@@ -68,6 +83,6 @@ impl Bed {
         }
         let url = self.image(last, variant).await?.replace(&last.to_string(), "{version}");
         flags.extend([format!("--image={url}"), format!("--checksum={url}.sha256sum")]);
-        Ok(flags)
+        Ok(Journey(flags))
     }
 }

@@ -46,6 +46,22 @@ pub struct Manifests {
     pub control_plane: Value,
     pub worker_config: Value,
     pub workers: Value,
+    /// Those of [`Self::add_pool`].
+    pub more_pools: Vec<Value>,
+}
+
+impl Manifests {
+    /// Adds a MachineDeployment that is as `workers` is now. Its hosts come out of the shape's spares.
+    pub fn add_pool(&mut self, name: &str, replicas: usize) {
+        let (mut pool, labels) = (self.workers.clone(), json!({"pool": name}));
+        let spec = json!({
+            "replicas": replicas,
+            "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels}},
+        });
+        json_patch::merge(&mut pool, &json!({"metadata": {"name": name}, "spec": spec}));
+        self.more_pools.push(pool);
+    }
 }
 
 impl Bed {
@@ -92,6 +108,8 @@ impl Bed {
         }
         let mut text = include_str!("../../manifests/cluster.yaml").to_owned();
         for (name, value) in [
+            ("${CLUSTER}", self.cluster_name().into()),
+            ("${POOL}", self.site.name(WORKERS)),
             ("${VIP}", self.endpoint().ip().to_string()),
             ("${PORT}", self.endpoint().port().to_string()),
             ("${CONTROL_PLANES}", shape.control_planes.to_string()),
@@ -104,13 +122,25 @@ impl Bed {
         let documents: Vec<Value> = serde_saphyr::from_multiple(&text)?;
         let [cluster, metal3_cluster, control_plane, worker_config, workers] =
             documents.try_into().ok().context("cluster.yaml should have five documents")?;
-        Ok(Manifests { cluster, metal3_cluster, control_plane, worker_config, workers })
+        let mut manifests = Manifests {
+            cluster,
+            metal3_cluster,
+            control_plane,
+            worker_config,
+            workers,
+            more_pools: Vec::new(),
+        };
+        self.site.label(&mut manifests);
+        Ok(manifests)
     }
 
     /// Creates the objects, without waiting for the cluster.
     pub async fn apply(&self, manifests: &Manifests) -> Result<()> {
-        let Manifests { cluster, metal3_cluster, control_plane, worker_config, workers } = manifests;
-        for object in [cluster, metal3_cluster, control_plane, worker_config, workers] {
+        let Manifests { cluster, metal3_cluster, control_plane, worker_config, workers, more_pools } =
+            manifests;
+        for object in
+            [cluster, metal3_cluster, control_plane, worker_config, workers].into_iter().chain(more_pools)
+        {
             self.create(object).await?;
         }
         Ok(())
@@ -132,7 +162,7 @@ impl Bed {
 
     /// The name of a Metal3MachineTemplate with this image, created if need be.
     pub async fn template(&self, version: &Version, variant: &str) -> Result<String> {
-        let name = format!("{version}-{variant}").replace(['.', '+'], "-");
+        let name = self.site.name(&format!("{version}-{variant}").replace(['.', '+'], "-"));
         let url = self.image(version, variant).await?;
         let templates = self.api::<refit_api::metal3::Metal3MachineTemplate>();
         if templates.get_opt(&name).await?.is_none() {
@@ -140,11 +170,12 @@ impl Bed {
             let image =
                 json!({"url": url, "checksum": checksum, "checksumType": "sha256", "diskFormat": "raw"});
             let data = self.has_data.load(Ordering::Relaxed).then(|| json!({"name": CLUSTER}));
+            let hosts = self.site.labels().map(|labels| json!({"matchLabels": labels}));
             self.create(&json!({
                 "apiVersion": "infrastructure.cluster.x-k8s.io/v1beta2",
                 "kind": "Metal3MachineTemplate",
                 "metadata": {"name": name},
-                "spec": {"template": {"spec": {"image": image, "dataTemplate": data}}},
+                "spec": {"template": {"spec": {"image": image, "dataTemplate": data, "hostSelector": hosts}}},
             }))
             .await?;
         }
@@ -160,19 +191,24 @@ impl Bed {
 
     /// Sets the workers' version and points them at an image of that version, in one write.
     pub async fn roll_workers(&self, version: &Version, variant: &str) -> Result<Vec<String>> {
+        self.roll_pool(&self.site.name(WORKERS), version, variant).await
+    }
+
+    /// As [`Self::roll_workers`], for any MachineDeployment.
+    pub async fn roll_pool(&self, name: &str, version: &Version, variant: &str) -> Result<Vec<String>> {
         let reference = json!({"name": self.template(version, variant).await?});
         let spec = json!({"version": version.to_string(), "infrastructureRef": reference});
-        self.edit_workers(json!({"template": {"spec": spec}})).await
+        self.edit::<MachineDeployment>(name, json!({"spec": {"template": {"spec": spec}}})).await
     }
 
     /// Merges this into the KubeadmControlPlane's `spec`.
     pub async fn edit_control_plane(&self, spec: Value) -> Result<Vec<String>> {
-        self.edit::<KubeadmControlPlane>(CLUSTER, json!({"spec": spec})).await
+        self.edit::<KubeadmControlPlane>(self.cluster_name(), json!({"spec": spec})).await
     }
 
     /// Merges this into the MachineDeployment's `spec`.
     pub async fn edit_workers(&self, spec: Value) -> Result<Vec<String>> {
-        self.edit::<MachineDeployment>(WORKERS, json!({"spec": spec})).await
+        self.edit::<MachineDeployment>(&self.site.name(WORKERS), json!({"spec": spec})).await
     }
 
     /// Applies a merge patch. Returns the admission warnings; a refusal is an error with its message.

@@ -3,8 +3,10 @@
 mod cli;
 pub mod dev_env;
 mod edit;
+mod policy;
 mod probes;
 mod report;
+mod sites;
 mod steps;
 mod view;
 mod waits;
@@ -21,6 +23,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use futures::FutureExt;
+use futures::future::try_join_all;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::{ObjectMeta, PostParams};
@@ -28,9 +31,11 @@ use kube::{Api, Client, Resource};
 use refit_api::Version;
 use tempfile::TempDir;
 
-pub use self::cli::Ran;
+pub use self::cli::{Journey, Ran};
 pub use self::edit::{Manifests, Shape};
+pub use self::policy::POLICY;
 pub use self::probes::EtcdMember;
+use self::sites::Site;
 use self::view::Tracker;
 pub use self::view::{Guard, View};
 pub use self::workload::{Web, is_ready};
@@ -88,9 +93,12 @@ pub struct Parts {
     pub namespace: String,
     /// The management cluster, as its administrator.
     pub client: Client,
-    pub manager: Manager,
+    pub manager: Arc<Manager>,
     pub driver: Driver,
     pub observer: Observer,
+    site: Site,
+    /// Those of [`Bed::add_site`].
+    others: parking_lot::Mutex<Vec<Bed>>,
     rack: Arc<dyn Hardware>,
     tracker: Tracker,
     urls: tokio::sync::Mutex<HashMap<ImageLabel, String>>,
@@ -128,7 +136,7 @@ impl Bed {
         let outcome = AssertUnwindSafe(watched).catch_unwind().await;
         let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("the scenario panicked")));
         // A broken invariant may be why the scenario failed, so it is told either way.
-        let outcome = match (outcome, bed.observer.check().await) {
+        let outcome = match (outcome, bed.check_invariants().await) {
             (Err(error), Err(broken)) => Err(anyhow!("{error:#}\n{broken:#}")),
             (outcome, invariants) => outcome.and(invariants),
         };
@@ -137,7 +145,11 @@ impl Bed {
             // The runner prints failures only when the last scenario has ended.
             std::fs::write(bed.manager.log.with_extension("failure"), failure.to_string())?;
         }
-        outcome.and(bed.manager.uninstall().await).and(bed.driver.shut_down().await)
+        let mut outcome = outcome.and(bed.manager.uninstall().await);
+        for site in bed.sites() {
+            outcome = outcome.and(site.driver.shut_down().await);
+        }
+        outcome
     }
 
     async fn new(management: Arc<Management>, backend: Backend, name: &str) -> Result<Self> {
@@ -158,7 +170,19 @@ impl Bed {
         // Usually there is none.
         let _ = std::fs::remove_file(log.with_extension("failure"));
 
-        let scratch = tempfile::tempdir_in(management.sandbox.path())?;
+        let manager = Arc::new(Manager::install(management, &namespace, log).await?);
+        Self::equip(manager, backend, namespace, Site::default(), image_server).await
+    }
+
+    async fn equip(
+        manager: Arc<Manager>,
+        backend: Backend,
+        namespace: String,
+        site: Site,
+        image_server: SocketAddr,
+    ) -> Result<Self> {
+        let client = manager.management().client.clone();
+        let scratch = tempfile::tempdir_in(manager.management().sandbox.path())?;
         let rack = backend.rack().await?;
         Ok(Self(Arc::new(Parts {
             driver: Driver::new(
@@ -167,11 +191,13 @@ impl Bed {
                 rack.clone(),
                 Images::serve(image_server, scratch.path()).await?,
             ),
-            manager: Manager::install(management, &namespace, log).await?,
-            tracker: Tracker::start(&client, &namespace),
-            observer: Observer::start(client.clone(), &namespace, rack.clone()),
+            tracker: Tracker::start(&client, &namespace, &site.in_view()),
+            observer: Observer::start(client.clone(), &namespace, &site.observed(), rack.clone()),
+            others: Default::default(),
             urls: Default::default(),
             has_data: false.into(),
+            manager,
+            site,
             backend,
             namespace,
             client,
@@ -183,17 +209,24 @@ impl Bed {
     /// Runs beside every scenario, and returns only to fail it.
     async fn oversee(&self) -> anyhow::Error {
         loop {
-            if let Err(failure) = self.manager.check().and(self.tracker.check()).and(self.driver.check()) {
+            if let Err(failure) = self.check() {
                 return failure;
             }
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
     }
 
-    fn final_checks(&self) -> Result<()> {
+    fn check(&self) -> Result<()> {
         self.manager.check()?;
-        self.tracker.check()?;
-        self.driver.check()?;
+        self.sites().iter().try_for_each(|site| site.tracker.check().and(site.driver.check()))
+    }
+
+    async fn check_invariants(&self) -> Result<()> {
+        try_join_all(self.sites().iter().map(|site| site.observer.check())).await.map(drop)
+    }
+
+    fn final_checks(&self) -> Result<()> {
+        self.check()?;
         // A manager that retries can finish in spite of either.
         let log = std::fs::read_to_string(&self.manager.log)?;
         let denied =
@@ -227,9 +260,10 @@ impl Bed {
     /// Enrolls more hosts, `host-0` and up, and waits until each is available or taken.
     pub async fn add_hosts(&self, count: usize) -> Result<Vec<String>> {
         let first = self.driver.host_names().len();
-        let names: Vec<_> = (first..first + count).map(|number| format!("host-{number}")).collect();
+        let names: Vec<_> =
+            (first..first + count).map(|number| self.site.name(&format!("host-{number}"))).collect();
         for name in &names {
-            self.driver.enroll(name).await?;
+            self.driver.enroll_with(name, self.site.labels()).await?;
         }
         let enrolled = |view: &View, name| view.host(name).is_some_and(|host| view::is_enrolled(host));
         self.wait_for("the new hosts are enrolled", |view| names.iter().all(|name| enrolled(view, name)))

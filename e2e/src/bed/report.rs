@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use kube::{Resource, ResourceExt};
 use refit_api::conditions::{self, Conditions};
 use refit_api::host::{BareMetalHost, HostState};
+use refit_api::keys::annotation;
 
 use super::{Bed, View};
 use crate::tools;
@@ -28,7 +29,10 @@ impl Bed {
     /// The cluster's conditions, the consoles of hosts that have not joined, and the end of the manager's log.
     pub fn report(&self) -> String {
         let view = self.view();
-        let mut text = view.to_string();
+        let mut text = match &self.others.lock()[..] {
+            [] => view.to_string(),
+            others => others.iter().map(|site| site.view().to_string()).collect(),
+        };
         let joined = |host: &BareMetalHost| {
             view.machine_on(host).is_some_and(|machine| machine.is_true(conditions::READY))
         };
@@ -46,6 +50,9 @@ impl Bed {
 impl Display for View {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.cluster.iter().try_for_each(|cluster| describe(f, cluster.as_ref(), ""))?;
+        if let Some(ledger) = self.cluster.as_ref().and_then(|it| it.annotations().get(annotation::LEDGER)) {
+            writeln!(f, "    {ledger}")?;
+        }
         self.control_plane.iter().try_for_each(|pool| describe(f, pool.as_ref(), &pool.spec.version))?;
         for pool in &self.deployments {
             describe(f, pool.as_ref(), pool.spec.template.spec.version.as_deref().unwrap_or_default())?;
@@ -69,6 +76,9 @@ fn describe<K: Resource<DynamicType = ()> + Conditions>(
     note: &str,
 ) -> fmt::Result {
     writeln!(f, "{}/{} {note}", K::kind(&()), object.name_any())?;
+    if let Some(asks) = object.annotations().get(annotation::ASKS) {
+        writeln!(f, "    {asks}")?;
+    }
     for condition in object.conditions() {
         let well = if NEGATIVE.contains(&condition.type_.as_str()) { "False" } else { "True" };
         if condition.status != well {

@@ -174,13 +174,13 @@ pub(super) struct Tracker {
 }
 
 impl Tracker {
-    pub fn start(client: &Client, namespace: &str) -> Self {
+    pub fn start(client: &Client, namespace: &str, labels: &str) -> Self {
         let mut events = SelectAll::new();
-        let clusters = track(client, namespace, &mut events);
-        let control_planes = track(client, namespace, &mut events);
-        let deployments = track(client, namespace, &mut events);
-        let machines = track(client, namespace, &mut events);
-        let hosts = track(client, namespace, &mut events);
+        let clusters = track(client, namespace, labels, &mut events);
+        let control_planes = track(client, namespace, labels, &mut events);
+        let deployments = track(client, namespace, labels, &mut events);
+        let machines = track(client, namespace, labels, &mut events);
+        let hosts = track(client, namespace, labels, &mut events);
         let (sender, views) = watch::channel(View::default());
         let record = Arc::new(Mutex::new(Record::default()));
         let shared = record.clone();
@@ -218,13 +218,19 @@ impl Tracker {
     }
 }
 
-fn track<K>(client: &Client, namespace: &str, events: &mut SelectAll<BoxStream<'static, ()>>) -> Store<K>
+fn track<K>(
+    client: &Client,
+    namespace: &str,
+    labels: &str,
+    events: &mut SelectAll<BoxStream<'static, ()>>,
+) -> Store<K>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
     K: Clone + Debug + DeserializeOwned + Send + Sync + 'static,
 {
     let (store, writer) = reflector::store();
-    let watch = watcher(Api::<K>::namespaced(client.clone(), namespace), watcher::Config::default());
+    let watch =
+        watcher(Api::<K>::namespaced(client.clone(), namespace), watcher::Config::default().labels(labels));
     events.push(watch.default_backoff().reflect(writer).map(drop).boxed());
     store
 }

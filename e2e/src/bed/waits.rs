@@ -57,6 +57,14 @@ impl Bed {
         settled.with_context(|| self.view().unsettled().unwrap_or_default())
     }
 
+    /// Waits until the Cluster shows a blocker with this code, whoever it is that waits.
+    pub async fn cluster_blocked(&self, code: Code) -> Result<Blocker> {
+        self.wait_to_find(&format!("the Cluster waits for {code}"), |view| {
+            View::blocker(view.cluster.as_deref()?).filter(|blocker| blocker.code == code)
+        })
+        .await
+    }
+
     /// Waits until the KubeadmControlPlane and the Cluster both show a blocker with this code.
     pub async fn control_plane_blocked(&self, code: Code) -> Result<Blocker> {
         self.blocked("the KubeadmControlPlane", code, |view| View::blocker(view.control_plane.as_deref()?))

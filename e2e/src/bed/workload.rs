@@ -13,7 +13,7 @@ use kube::{Api, Client, ResourceExt};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Bed, CLUSTER};
+use super::Bed;
 use crate::management;
 use crate::wait::retry;
 
@@ -27,7 +27,7 @@ const SAMPLE_DEADLINE: Duration = Duration::from_secs(2);
 impl Bed {
     /// The administrator's kubeconfig that refit made for the cluster.
     pub async fn workload_kubeconfig(&self) -> Result<String> {
-        let secret = self.api::<Secret>().get(&format!("{CLUSTER}-kubeconfig")).await?;
+        let secret = self.api::<Secret>().get(&format!("{}-kubeconfig", self.cluster_name())).await?;
         let value =
             secret.data.unwrap_or_default().remove("value").context("the kubeconfig Secret is empty")?;
         Ok(String::from_utf8(value.0)?)

@@ -100,7 +100,13 @@ impl Driver {
 
     /// Creates a BareMetalHost and starts to manage it.
     pub async fn enroll(&self, name: &str) -> Result<()> {
-        let host = BareMetalHost::new(name, BareMetalHostSpec::default());
+        self.enroll_with(name, None).await
+    }
+
+    /// As [`Self::enroll`], with labels.
+    pub async fn enroll_with(&self, name: &str, labels: Option<BTreeMap<String, String>>) -> Result<()> {
+        let mut host = BareMetalHost::new(name, BareMetalHostSpec::default());
+        host.metadata.labels = labels;
         let api = self.api.lock().clone();
         api.create(&PostParams::default(), &host).await?;
         self.manage(name);

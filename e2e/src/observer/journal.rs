@@ -67,7 +67,11 @@ pub struct Event {
 }
 
 #[derive(Default)]
-pub struct Journal(Mutex<Entries>);
+pub struct Journal {
+    /// A label selector. Empty, it takes all.
+    labels: String,
+    entries: Mutex<Entries>,
+}
 
 #[derive(Default)]
 struct Entries {
@@ -81,6 +85,10 @@ fn revision(version: Option<String>) -> u64 {
 }
 
 impl Journal {
+    pub fn of(labels: &str) -> Self {
+        Self { labels: labels.into(), ..Self::default() }
+    }
+
     /// Records one kind for ever. Each watch takes up where the last ended, on whatever `api` gives then.
     pub async fn follow<K: Watched>(self: Arc<Self>, length: Duration, api: impl Fn() -> Option<Api<K>>) {
         let mut seen = None;
@@ -99,7 +107,7 @@ impl Journal {
             Some(from) => from,
             None => *seen.insert(self.list(api).await?),
         };
-        let params = WatchParams::default().timeout(length.as_secs().try_into()?);
+        let params = WatchParams::default().labels(&self.labels).timeout(length.as_secs().try_into()?);
         let mut events = pin!(api.watch(&params, &from.to_string()).await?);
         while let Some(event) = events.try_next().await? {
             *seen = Some(match event {
@@ -116,7 +124,7 @@ impl Journal {
     }
 
     async fn list<K: Watched>(&self, api: &Api<K>) -> Result<u64> {
-        let list = api.list(&ListParams::default()).await?;
+        let list = api.list(&ListParams::default().labels(&self.labels)).await?;
         let now = revision(list.metadata.resource_version);
         for (uid, last) in self.missing_from(&list.items, now) {
             self.push::<K>(uid, Event { revision: now, at: Instant::now(), fate: Fate::Vanished, ..last });
@@ -135,20 +143,20 @@ impl Journal {
     }
 
     fn push<K: Watched>(&self, uid: String, event: Event) {
-        let mut entries = self.0.lock();
+        let mut entries = self.entries.lock();
         entries.latest.entry(K::kind(&()).into()).or_default().insert(uid, event.clone());
         entries.events.push(event);
     }
 
     fn has_seen<K: Watched>(&self, object: &K) -> bool {
-        let entries = self.0.lock();
+        let entries = self.entries.lock();
         let last = entries.latest.get(&*K::kind(&())).and_then(|latest| latest.get(&object.uid()?));
         last.is_some_and(|last| last.revision >= revision(object.resource_version()))
     }
 
     /// The objects that exist by the journal, and that a list made at revision `now` should therefore hold.
     fn missing_from<K: Watched>(&self, listed: &[K], now: u64) -> BTreeMap<String, Event> {
-        let mut latest = self.0.lock().latest.get(&*K::kind(&())).cloned().unwrap_or_default();
+        let mut latest = self.entries.lock().latest.get(&*K::kind(&())).cloned().unwrap_or_default();
         latest.retain(|uid, last| {
             last.fate == Fate::Exists
                 && last.revision <= now
@@ -159,7 +167,9 @@ impl Journal {
 
     /// Waits until the journal holds all that has happened to one kind so far, and returns that revision.
     pub async fn catch_up<K: Watched>(&self, api: Api<K>) -> Result<u64> {
-        let list = timeout(CATCH_UP, api.list(&ListParams::default())).await.context("no answer")??;
+        let list = timeout(CATCH_UP, api.list(&ListParams::default().labels(&self.labels)))
+            .await
+            .context("no answer")??;
         let now = revision(list.metadata.resource_version);
         retry(CATCH_UP, || async {
             let complete = list.items.iter().all(|object| self.has_seen(object))
@@ -172,7 +182,7 @@ impl Journal {
 
     /// The events up to a revision, in the order in which they happened.
     pub fn until(&self, revision: u64) -> Vec<Event> {
-        let mut events = self.0.lock().events.clone();
+        let mut events = self.entries.lock().events.clone();
         events.retain(|event| event.revision <= revision);
         events.sort_by_key(|event| event.revision);
         events
@@ -180,7 +190,7 @@ impl Journal {
 
     /// The Machines as they were last seen.
     pub fn machines(&self) -> Vec<Arc<Machine>> {
-        let entries = self.0.lock();
+        let entries = self.entries.lock();
         let latest = entries.latest.get("Machine").into_iter().flat_map(BTreeMap::values);
         let existing = latest.filter_map(|event| match (&event.object, event.fate) {
             (Object::Machine(machine), Fate::Exists) => Some(machine.clone()),

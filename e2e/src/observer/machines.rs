@@ -18,7 +18,7 @@ use super::pool::{Pool, Spec};
 const STALE_STATUS: Duration = Duration::from_secs(5);
 /// How many minors a kubelet may be behind an API server.
 const KUBELET_LAG: u64 = 3;
-const CONTROL_PLANE: &str = "the control plane";
+pub const CONTROL_PLANE: &str = "the control plane";
 
 /// What the judges of etcd and of pods need to know of the management cluster.
 #[derive(Default)]
@@ -88,7 +88,7 @@ pub fn judge(events: &[Event], excused: &BTreeSet<String>) -> (Vec<Violation>, F
     (replay.violations, replay.facts)
 }
 
-fn consumer(host: &BareMetalHost) -> Option<&str> {
+pub fn consumer(host: &BareMetalHost) -> Option<&str> {
     // A host that is reserved for reuse names its Cluster.
     host.spec
         .consumer_ref
@@ -98,12 +98,12 @@ fn consumer(host: &BareMetalHost) -> Option<&str> {
         .as_deref()
 }
 
-fn pool_of(machine: &Machine) -> &str {
+pub fn pool_of(machine: &Machine) -> &str {
     let deployment = machine.labels().get(label::DEPLOYMENT_NAME).map_or("", String::as_str);
     if machine.is_control_plane() { CONTROL_PLANE } else { deployment }
 }
 
-fn is_deleting(machine: &Machine) -> bool {
+pub fn is_deleting(machine: &Machine) -> bool {
     machine.metadata.deletion_timestamp.is_some()
 }
 
@@ -279,6 +279,7 @@ mod tests {
     use refit_api::control_plane::KubeadmControlPlane;
     use serde_json::{Value, from_value, json};
 
+    use super::super::budget;
     use super::super::journal::{Journal, Watched};
     use super::*;
 
@@ -335,6 +336,12 @@ mod tests {
             self.add::<BareMetalHost>("h", json!({"spec": spec, "status": status}))
         }
 
+        fn reboot(self) -> Self {
+            let metadata = json!({"annotations": {annotation::HOST_REBOOT: ""}});
+            let spec = json!({"online": true, "consumerRef": {"name": "a"}});
+            self.add::<BareMetalHost>("h", json!({"metadata": metadata, "spec": spec}))
+        }
+
         fn broken(self) -> Vec<u8> {
             judge(&self.0.until(u64::MAX), &BTreeSet::new()).0.iter().map(|violation| violation.0).collect()
         }
@@ -344,6 +351,22 @@ mod tests {
     fn a_rollout_by_the_rules_and_the_removal_of_a_dead_host_break_nothing() {
         assert_eq!(Story::new().spec("v1.34.3").join("d", "v1.34.3").delete("a").broken(), [0; 0]);
         assert_eq!(Story::new().delete("a").host(Some("a"), false).broken(), [0; 0]);
+    }
+
+    #[test]
+    fn a_budget_is_broken_by_taking_a_serving_machine_out_and_not_by_a_fault() {
+        let start = Instant::now();
+        let within = |budget, story: Story| {
+            budget::judge(&story.0.until(u64::MAX), &[(start, budget)], &BTreeSet::new()).is_empty()
+        };
+        let surged = || Story::new().join("d", "v1.34.3").join("e", "v1.34.3");
+        assert!(within(1, surged().delete("a")));
+        assert!(!within(1, surged().delete("a").delete("b")));
+        assert!(within(2, surged().delete("a").delete("b")));
+        assert!(!within(1, Story::new().host(Some("a"), false).delete("b")));
+        assert!(within(1, Story::new().delete("b").host(Some("a"), false).delete("a")));
+        assert!(within(1, Story::new().reboot()));
+        assert!(!within(1, Story::new().delete("b").reboot()));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 //! Watches lag one another, so nothing is judged as it arrives. The objects of one API server share one
 //! sequence of resource versions, and replaying the events in that order gives states that really were.
 
+mod budget;
 mod deeds;
 mod etcd;
 mod figures;
@@ -37,7 +38,7 @@ use crate::sim::Rack;
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Violation(u8, String);
 
-/// Watches the one cluster of a namespace, until it is dropped.
+/// Watches one cluster, until it is dropped.
 pub struct Observer {
     client: Client,
     namespace: String,
@@ -49,6 +50,8 @@ pub struct Observer {
     surveys: Arc<Mutex<Vec<etcd::Sample>>>,
     excused: Mutex<BTreeSet<String>>,
     undrained: Mutex<BTreeSet<String>>,
+    /// Each with the time from which it holds.
+    budgets: Mutex<Vec<(Instant, usize)>>,
     marked: Mutex<Instant>,
     tasks: Vec<AbortOnDropHandle<()>>,
 }
@@ -61,9 +64,9 @@ struct History {
 }
 
 impl Observer {
-    /// Must start before the cluster is created.
-    pub fn start(client: Client, namespace: &str, hardware: Arc<dyn Hardware>) -> Self {
-        let management = Arc::<Journal>::default();
+    /// Must start before the cluster is created. `labels` tells its objects from the namespace's others.
+    pub fn start(client: Client, namespace: &str, labels: &str, hardware: Arc<dyn Hardware>) -> Self {
+        let management = Arc::new(Journal::of(labels));
         let access = Arc::new(Access::new(client.clone(), namespace, management.clone()));
         let mut observer = Self {
             client,
@@ -75,6 +78,7 @@ impl Observer {
             surveys: Arc::default(),
             excused: Mutex::default(),
             undrained: Mutex::default(),
+            budgets: Mutex::default(),
             marked: Instant::now().into(),
             tasks: vec![AbortOnDropHandle::new(tokio::spawn(access.clone().maintain()))],
         };
@@ -101,6 +105,11 @@ impl Observer {
         self.undrained.lock().insert(node.into());
     }
 
+    /// From now on, refit may not take a serving machine out so that more than this many are.
+    pub fn hold_to_budget(&self, machines: usize) {
+        self.budgets.lock().push((Instant::now(), machines));
+    }
+
     /// Starts the figures afresh, from the present state.
     pub async fn mark(&self) -> Result<()> {
         self.history().await?;
@@ -122,7 +131,10 @@ impl Observer {
 
     /// Fails if an invariant has been broken at any time.
     pub async fn check(&self) -> Result<()> {
-        let violations = self.history().await?.violations(&self.excused.lock(), &self.undrained.lock());
+        let history = self.history().await?;
+        let excused = self.excused.lock();
+        let mut violations = history.violations(&excused, &self.undrained.lock());
+        violations.extend(budget::judge(&history.management, &self.budgets.lock(), &excused));
         let lines: Vec<_> =
             violations.iter().map(|Violation(number, how)| format!("invariant {number}: {how}")).collect();
         ensure!(lines.is_empty(), "{}", lines.join("\n"));

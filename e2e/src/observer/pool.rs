@@ -13,7 +13,7 @@ use super::journal::Event;
 const STALE_SPEC: Duration = Duration::from_secs(10);
 
 pub struct Spec {
-    replicas: usize,
+    pub replicas: usize,
     surge: usize,
     unavailable: usize,
     version: Option<String>,

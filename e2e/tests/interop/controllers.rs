@@ -152,12 +152,11 @@ async fn apply_leads_upstreams_controllers_through_two_minors(
     let _upstream = cede(&bed, &management, &UPSTREAM).await?;
     bed.create_cluster(Shape::new(1, 1, 1).on(Version::new(1, 32, 3))).await?;
     let journey = bed.journey(&[OLD, NEW], "b").await?;
-    let with = |words: [&str; 2]| [words.map(String::from).as_slice(), &journey].concat();
-    let plan = bed.refit(&with(["plan", "--output=json"])).await?.json(0)?;
+    let plan = bed.refit(&journey.after(&["plan", "--output=json"])).await?.json(0)?;
     ensure!(plan["summary"]["reimages"] == 3, "the plan is {plan:#}");
 
     bed.observer.mark().await?;
-    println!("{}", bed.refit(&with(["apply", "--yes"])).await?.ended_with(0)?);
+    println!("{}", bed.refit(&journey.after(&["apply", "--yes"])).await?.ended_with(0)?);
 
     bed.settled().await?;
     bed.did_as_planned(&plan).await?;

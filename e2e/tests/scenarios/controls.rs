@@ -29,7 +29,7 @@ pub fn scenarios() -> Vec<Scenario> {
 async fn controls_apply_outlives_its_terminal_and_is_paused_and_resumed(bed: Bed) -> Result<()> {
     let before = bed.create_cluster(Shape::new(1, 1, 1)).await?;
     bed.observer.mark().await?;
-    let apply = [vec!["apply".into(), "--yes".into()], bed.journey(&[NEW], "a").await?].concat();
+    let apply = bed.journey(&[NEW], "a").await?.after(&["apply", "--yes"]);
 
     let flux = |name: Value| json!({"metadata": {"labels": {"kustomize.toolkit.fluxcd.io/name": name}}});
     bed.edit::<MachineDeployment>(WORKERS, flux("lab".into())).await?;
@@ -43,7 +43,7 @@ async fn controls_apply_outlives_its_terminal_and_is_paused_and_resumed(bed: Bed
     let running = status_is(&bed, "Upgrading", "NodeNotJoined").await?;
     ensure!(running["total"] == 2 && running["secondsLeft"].is_u64(), "{running}");
 
-    says(run(&bed, "pause", 0).await?, &[&joiner, "goes on and joins"])?;
+    says(bed.refit_line("pause", 0).await?, &[&joiner, "goes on and joins"])?;
     drop(boot);
     bed.wait_for("the host joins", |view| view.machine(&joiner).is_some_and(|it| it.node_name().is_some()))
         .await?;
@@ -56,7 +56,7 @@ async fn controls_apply_outlives_its_terminal_and_is_paused_and_resumed(bed: Bed
         while !text.contains("Paused") {
             ensure!(printed.read_line(&mut text).await? > 0, "apply ended early:\n{text}");
         }
-        run(&bed, "resume", 0).await?;
+        bed.refit_line("resume", 0).await?;
         printed.read_to_string(&mut text).await?;
         Ok(second.wait().await?)
     };
@@ -80,9 +80,9 @@ async fn controls_a_direct_edit_to_a_bad_image_is_retried_aborted_and_rolled_bac
 
 async fn controls_a_halted_upgrade_is_retried_aborted_and_rolled_back(bed: Bed) -> Result<()> {
     let before = with_a_failing_spare(&bed).await?;
-    let apply = [vec!["apply".into(), "--yes".into()], bed.journey(&[OLD], "b").await?].concat();
+    let apply = bed.journey(&[OLD], "b").await?.after(&["apply", "--yes"]);
     says(bed.refit(&apply).await?.ended_with(3)?, &["has halted", "bad image", "refit retry"])?;
-    says(run(&bed, "resume", 3).await?, &["refit retry"])?;
+    says(bed.refit_line("resume", 3).await?, &["refit retry"])?;
     retry_abort_and_roll_back(&bed, &before, "Halted").await?;
     retry(bed.backend.deadline(), || async {
         let phase = json!(upgrades(&bed).await?)[0]["status"]["phase"].clone();
@@ -106,14 +106,14 @@ async fn retry_abort_and_roll_back(bed: &Bed, before: &View, stuck: &str) -> Res
     let new = |view: &View| view.machine_names().into_iter().find(|name| before.machine(name).is_none());
     let failed = bed.wait_to_find("there is a new Machine", new).await?;
     bed.observer.excuse(&failed);
-    says(run(bed, "retry --yes", 0).await?, &[&format!("Machine/{failed}: delete it")])?;
+    says(bed.refit_line("retry --yes", 0).await?, &[&format!("Machine/{failed}: delete it")])?;
     bed.wait_for("another has come", |view| view.machine(&failed).is_none() && new(view).is_some()).await?;
     status_is(bed, stuck, "HostError").await?;
 
-    says(run(bed, "abort", 0).await?, &["is left with 1 old machine"])?;
+    says(bed.refit_line("abort", 0).await?, &["is left with 1 old machine"])?;
     status_is(bed, "Aborted", "Paused").await?;
-    says(run(bed, "rollback --yes", 0).await?, &["back to v1.33.4", "is wiped"])?;
-    says(run(bed, "rollback --yes", 0).await?, &["Nothing was changed"])?;
+    says(bed.refit_line("rollback --yes", 0).await?, &["back to v1.33.4", "is wiped"])?;
+    says(bed.refit_line("rollback --yes", 0).await?, &["Nothing was changed"])?;
     ensure!(bed.settled().await?.machine_names() == before.machine_names());
     came_and_went(bed, (2, 2)).await
 }
@@ -121,10 +121,6 @@ async fn retry_abort_and_roll_back(bed: &Bed, before: &View, stuck: &str) -> Res
 fn keeps(view: &View, before: &View) -> bool {
     let stays = |name: String| view.machine(&name).is_some_and(|it| it.metadata.deletion_timestamp.is_none());
     before.machines.iter().map(|machine| machine.name_any()).all(stays)
-}
-
-async fn run(bed: &Bed, line: &str, code: i32) -> Result<String> {
-    bed.refit(&Vec::from_iter(line.split(' '))).await?.ended_with(code)
 }
 
 async fn status_is(bed: &Bed, state: &str, waiting: &str) -> Result<Value> {

@@ -18,9 +18,8 @@ async fn journey_of_two_minors_goes_as_planned_across_a_manager_restart(bed: Bed
     bed.create_cluster(Shape::new(3, 2, 1).on(FIRST)).await?;
     let web = bed.deploy_web().await?;
     let journey = bed.journey(&[OLD, NEW], "b").await?;
-    let with = |words: [&str; 2]| [words.map(String::from).as_slice(), &journey].concat();
 
-    let plan = bed.refit(&with(["plan", "--output=json"])).await?.json(0)?;
+    let plan = bed.refit(&journey.after(&["plan", "--output=json"])).await?.json(0)?;
     ensure!(plan["summary"]["reimages"] == 8, "the plan is {plan:#}");
 
     bed.observer.mark().await?;
@@ -31,7 +30,7 @@ async fn journey_of_two_minors_goes_as_planned_across_a_manager_restart(bed: Bed
         bed.manager.kill().await?;
         bed.manager.start(&[]).await
     };
-    let arguments = with(["apply", "--yes"]);
+    let arguments = journey.after(&["apply", "--yes"]);
     let (applied, ()) = tokio::try_join!(bed.refit(&arguments), crash)?;
     println!("{}", applied.ended_with(0)?);
 

@@ -13,7 +13,7 @@ pub fn scenarios() -> Vec<Scenario> {
 /// The second spare makes each choice of a host a real one.
 async fn plan_names_the_machines_and_hosts_that_edits_then_replace(bed: Bed) -> Result<()> {
     bed.create_cluster(Shape::new(1, 2, 2)).await?;
-    let arguments = [vec!["plan".into(), "--output=json".into()], bed.journey(&[NEW], "a").await?].concat();
+    let arguments = bed.journey(&[NEW], "a").await?.after(&["plan", "--output=json"]);
     let plan = bed.refit(&arguments).await?.json(0)?;
     ensure!(plan["summary"]["reimages"] == 3, "{plan:#}");
 

@@ -182,9 +182,8 @@ async fn b16_a_plan_holds_etcd_to_its_floor_and_finds_alarms_and_removed_apis(be
         json_patch::merge(&mut it.control_plane["spec"], &etcd_tag(None));
     })
     .await?;
-    let journey = bed.journey(&[NEW], "a").await?;
-    let journey: Vec<_> = journey.iter().map(String::as_str).collect();
-    let blockers = &plan(&bed, &journey, BLOCKED).await?["blockers"];
+    let arguments = bed.journey(&[NEW], "a").await?.after(&["plan", "--output=json"]);
+    let blockers = &bed.refit(&arguments).await?.json(BLOCKED)?["blockers"];
     finds(blockers, Code::EtcdTooOld, &["etcd 3.6", "members run 3.5.21", "imageTag to 3.5.26-0"])?;
 
     let pause = async |value: Option<&str>| {

@@ -75,9 +75,8 @@ async fn main() -> Result<ExitCode> {
         // From here on refit reports for itself.
         drop(following);
         let journey = bed.journey(&[NEW], "b").await?;
-        let command = |words: &[&str]| words.iter().map(ToString::to_string).chain(journey.clone()).collect::<Vec<_>>();
-        show(&bed, progress, &command(&["plan"])).await?;
-        let plan = bed.refit(&command(&["plan", "--output=json"])).await?.json(0)?;
+        show(&bed, progress, &journey.after(&["plan"])).await?;
+        let plan = bed.refit(&journey.after(&["plan", "--output=json"])).await?.json(0)?;
 
         bed.observer.mark().await?;
         let vip = match backend {
@@ -85,7 +84,7 @@ async fn main() -> Result<ExitCode> {
             Backend::Simulated | Backend::DevEnv => None,
         };
         let started = Instant::now();
-        show(&bed, progress, &command(&["apply", "--yes"])).await?;
+        show(&bed, progress, &journey.after(&["apply", "--yes"])).await?;
         bed.settled().await?;
         let took = minutes(started.elapsed());
 
