@@ -6,10 +6,9 @@ use refit_api::upgrade::{ClusterUpgrade, ClusterUpgradeSpec, OnFailure, Phase, S
 use serde_json::Value;
 
 use super::edit::{PUT_IT_BACK, untouched};
-use super::failure::Patience;
 use super::record::Stamp;
-use super::{End, Owner, Purpose, Record, State, Step, canary, has_turn, merged, stage, title};
-use crate::inventory::Inventory;
+use super::{End, Owner, Patience, Purpose, Record, State, Step, canary, has_turn, merged, stage};
+use crate::inventory::{Inventory, title};
 use crate::{Blocker, Code};
 
 pub(super) struct Course<'a> {

@@ -1,18 +1,18 @@
 //! New machines that will not come up, and so must not be followed by others.
 
 use k8s_openapi::jiff::Timestamp;
-use kube::ResourceExt;
 use refit_api::cluster::Machine;
 use refit_api::conditions::{self, Conditions};
 
 use super::Owner;
 use crate::health::after;
+use crate::inventory::title;
 use crate::node::Mismatch;
 use crate::{Blocker, Code, Replica, join, words};
 
 /// What a rollout is judged by.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Patience {
+pub(crate) struct Patience {
     /// When the rollout began, or was last released.
     pub since: Timestamp,
     pub seconds: u32,
@@ -27,13 +27,13 @@ impl<'a> Owner<'a> {
     }
 
     /// The first failure, also of a Machine that has run out of time.
-    pub(super) fn failure(&self, patience: Patience, now: Timestamp) -> Option<Blocker> {
+    pub(crate) fn failure(&self, patience: Patience, now: Timestamp) -> Option<Blocker> {
         let fresh = self.fresh();
         let late = |machine: &&Machine| {
             self.deadline(machine, patience).filter(|deadline| *deadline <= now)?;
             let Blocker { object, message, remedy, .. } = Replica::of(machine).wait();
             let message = format!("it is not available after {} s ({object}: {message})", patience.seconds);
-            Some(Blocker::new(Code::MachineFailed, title(machine), message, remedy))
+            Some(Blocker::new(Code::MachineFailed, title(*machine), message, remedy))
         };
         // Left to a health check, a bad image would be tried on one host after another.
         let remediated = |machine: &&Machine| {
@@ -48,7 +48,7 @@ impl<'a> Owner<'a> {
             (counts && self.infrastructure(machine).is_some() && !self.is_outdated(machine)).then(|| {
                 Blocker::new(
                     Code::MachineFailed,
-                    title(machine),
+                    title(*machine),
                     message,
                     "check the host's console and the image",
                 )
@@ -60,7 +60,7 @@ impl<'a> Owner<'a> {
     }
 
     /// When the next new Machine runs out of time.
-    pub(super) fn next_deadline(&self, patience: Patience) -> Option<Timestamp> {
+    pub(crate) fn next_deadline(&self, patience: Patience) -> Option<Timestamp> {
         self.fresh().into_iter().filter_map(|machine| self.deadline(machine, patience)).min()
     }
 
@@ -74,12 +74,7 @@ impl<'a> Owner<'a> {
             let (sort, said) =
                 (status.error_type.as_deref().unwrap_or("error"), words::quote(&status.error_message));
             let message = format!("it has failed for {} ({sort}): {said}", title(machine));
-            Some(Blocker::new(
-                Code::HostError,
-                format!("BareMetalHost/{}", host.name_any()),
-                message,
-                "mend what the error names",
-            ))
+            Some(Blocker::new(Code::HostError, title(host), message, "mend what the error names"))
         };
         let of_kubelet = || {
             let mismatch =
@@ -114,8 +109,4 @@ impl<'a> Owner<'a> {
         let began = times.flatten().fold(patience.since, Timestamp::max);
         Some(after(began, i32::try_from(patience.seconds).unwrap_or(i32::MAX)))
     }
-}
-
-fn title(machine: &Machine) -> String {
-    format!("Machine/{}", machine.name_any())
 }

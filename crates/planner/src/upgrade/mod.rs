@@ -22,11 +22,12 @@ use refit_api::upgrade::{ClusterUpgrade, OwnerKind, Phase, Stop};
 use serde_json::Value;
 
 use self::course::Course;
+pub(crate) use self::failure::Patience;
 pub use self::owner::Owner;
-pub use self::progress::{Progress, progress, remaining};
+pub use self::progress::{Progress, aborted_at, has_stages_left, progress, remaining};
 pub use self::record::{End, Record};
 pub use self::steer::{Command, steer};
-use crate::inventory::Inventory;
+use crate::inventory::{Inventory, title};
 use crate::journey::managed_elsewhere;
 pub use crate::patch::merged;
 use crate::{Blocker, Code};
@@ -136,9 +137,4 @@ fn has_turn(inventory: &Inventory, upgrade: &ClusterUpgrade) -> Result<(), Block
     };
     let message = "it has not ended, and a cluster has one upgrade at a time";
     Err(Blocker::new(Code::UpgradeInProgress, title(other), message, "wait for it, or run refit abort"))
-}
-
-/// Also the name under which it holds an owner.
-fn title(upgrade: &ClusterUpgrade) -> String {
-    format!("ClusterUpgrade/{}", upgrade.name_any())
 }

@@ -67,6 +67,20 @@ pub fn progress(state: &State<'_>) -> Progress {
     Progress { phase, stage, replaced, reimages, started, ended, cause: record.blocker() }
 }
 
+/// Whether it has started, and has a stage to begin, to see through or to take back. A policy's run lasts
+/// that long. It cannot last until the upgrade ends, which in turn waits for the run's last hooks.
+pub fn has_stages_left(upgrade: &ClusterUpgrade) -> bool {
+    let (Some(record), spec) = (Record::of(upgrade), &upgrade.spec) else { return false };
+    // Until an abort is recorded, a run that ended would pass for completed.
+    let turns = spec.stop.is_some() || record.back_to.is_some();
+    let arrived = record.position >= spec.stages.len() && (record.through || spec.stages.is_empty());
+    record.end.is_none() && (!arrived || turns)
+}
+
+pub fn aborted_at(upgrade: &ClusterUpgrade) -> Option<Timestamp> {
+    Record::of(upgrade)?.end.filter(|end| end.phase == Phase::Aborted).map(|end| end.time)
+}
+
 /// The edits that are still to be made: the stages not begun, or in a rollback those that take stages back.
 pub fn remaining(inventory: &Inventory, upgrade: &ClusterUpgrade) -> Vec<Stage> {
     let course = Course::as_it_stands(&State { inventory, upgrade, now: Timestamp::MIN });

@@ -5,8 +5,8 @@ use refit_api::upgrade::{ClusterUpgrade, Stop};
 use serde_json::{Value, json};
 
 use super::course::Course;
-use super::{State, has_turn, title};
-use crate::inventory::Inventory;
+use super::{State, has_turn};
+use crate::inventory::{Inventory, title};
 use crate::{Blocker, Code};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
