@@ -74,6 +74,7 @@ pub enum Code {
     ManagedElsewhere,
     UpgradeInProgress,
     EditNotCarried,
+    UnplannedWipe,
     VersionAssumed,
     ImageUnchanged,
     ImageUnavailable,

@@ -2,21 +2,20 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use futures::{StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
 use kube::{Client, ResourceExt};
-use refit_api::cluster::Cluster;
 use refit_api::conditions::{Conditions, WAITING};
 use refit_api::upgrade::ClusterUpgradeSpec;
 use refit_controllers::survey;
 use refit_planner::checks::Facts;
-use refit_planner::inventory::{Inventory, is};
+use refit_planner::inventory::Inventory;
 use refit_planner::journey::{self, Journey};
 use refit_planner::{Blocker, Code, Findings, plan, words};
 use serde_json::Value;
 
-use super::source::{Namespace, Source, name, title};
+use super::source::{Namespace, Source, title};
 use super::{Planned, Request};
 
 /// How many workload clusters are asked at a time.
@@ -57,13 +56,16 @@ impl Request {
         Ok(drafts.into_iter().map(|draft| draft.finish(&Facts::default())).collect())
     }
 
-    fn drafts(&self, spec: &ClusterUpgradeSpec, source: Source, offline: bool) -> Result<Vec<Draft>> {
+    fn drafts(&self, spec: &ClusterUpgradeSpec, mut source: Source, offline: bool) -> Result<Vec<Draft>> {
         source.check(self.cluster.as_deref())?;
         let mut drafts = Vec::new();
-        for namespace in source.namespaces.values() {
+        for (place, namespace) in &mut source.namespaces {
             let first = drafts.len();
-            for (inventory, predicted, findings) in inventories(namespace, self.cluster.as_deref(), offline)?
+            let found = inventories(namespace, self.cluster.as_deref(), offline);
+            for (mut inventory, predicted, findings) in
+                found.with_context(|| format!("in the namespace {place}"))?
             {
+                inventory.refused.clone_from(&source.refused);
                 let mut journey = journey::stages(&inventory, &spec.target, &namespace.edited);
                 journey.findings.extend(findings);
                 journey.findings.warnings.extend(journey::managed_elsewhere(&inventory, &journey.stages));
@@ -75,14 +77,21 @@ impl Request {
                 drafts.push(Draft { inventory, spec, journey, written, predicted });
             }
             share_templates(&mut drafts[first..]);
-        }
-        let newcomers = source.namespaces.values().filter(|_| self.cluster.is_none()).flat_map(newcomers);
-        for warning in source.warnings.iter().cloned().chain(newcomers) {
-            let (kind, name) = warning.object.split_once('/').unwrap_or_default();
-            let holder = drafts.iter().position(|draft| draft.inventory.raw(kind, name).is_some());
-            if let Some(draft) = drafts.get_mut(holder.unwrap_or(0)) {
-                draft.journey.findings.warnings.push(warning);
+            if self.cluster.is_none() {
+                namespace.find_newcomers();
             }
+            for warning in namespace.warnings.drain(..) {
+                let homeless = Blocker {
+                    message: format!("in the namespace {place}, {}", warning.message),
+                    ..warning.clone()
+                };
+                if !hand_out(warning, &mut drafts[first..]) && self.cluster.is_none() {
+                    source.warnings.push(homeless);
+                }
+            }
+        }
+        for warning in source.warnings {
+            hand_out(warning, &mut drafts);
         }
         Ok(drafts)
     }
@@ -100,8 +109,11 @@ fn inventories(
         names.retain(|name| is_wanted(name));
     }
     let mut all: Vec<(Inventory, bool, Findings)> = Vec::new();
-    for name in names {
-        let mut inventory = Inventory::new(name, &namespace.objects)?;
+    let read = names.into_iter().map(|name| Inventory::new(name, &namespace.objects));
+    let mut read = read.collect::<Result<Vec<_>, _>>()?;
+    // Or a cluster that takes any host could take the only ones that suit another.
+    read.sort_by_key(Inventory::takes_any_host);
+    for mut inventory in read {
         inventory.now = Some(Timestamp::now());
         let predicted = !is_run_by_refit(&inventory);
         // Clusters of plain manifests take their hosts in turn, so that no host serves two of them.
@@ -113,6 +125,7 @@ fn inventories(
     }
     let hosts = all.last().map(|(last, ..)| last.hosts.clone()).unwrap_or_default();
     all.retain(|(inventory, ..)| is_wanted(&inventory.cluster.name_any()));
+    all.sort_by_key(|(inventory, ..)| inventory.cluster.name_any());
     all.iter_mut().for_each(|(inventory, ..)| inventory.hosts = hosts.clone());
     Ok(all)
 }
@@ -139,14 +152,18 @@ fn share_templates(drafts: &mut [Draft]) {
     }
 }
 
-fn newcomers(namespace: &Namespace) -> Vec<Blocker> {
-    let known = namespace.clusters();
-    let clusters = namespace.edited.iter().filter(|object| is::<Cluster>(object));
-    let warning = |cluster| {
-        let cause = "it is new, so it has no plan, and the hosts that it will take count as free";
-        Blocker::new(Code::NotChecked, title(cluster), cause, "see that there are hosts for it too")
-    };
-    clusters.filter(|cluster| !known.contains(name(cluster))).map(warning).collect()
+/// Gives a warning to the plan that has its object, else to the first, and says whether there was one.
+fn hand_out(warning: Blocker, drafts: &mut [Draft]) -> bool {
+    let (kind, name) = warning.object.split_once('/').unwrap_or_default();
+    let holder = drafts.iter().position(|draft| draft.inventory.raw(kind, name).is_some());
+    let Some(draft) = drafts.get_mut(holder.unwrap_or(0)) else { return false };
+    let warnings = &mut draft.journey.findings.warnings;
+    // A pool that is left out is seen by the journey too, which cannot know that it will be pruned.
+    warnings.retain(|it| {
+        (warning.code, it.code, &it.object) != (Code::UnplannedWipe, Code::EditNotCarried, &warning.object)
+    });
+    warnings.push(warning);
+    true
 }
 
 impl Draft {

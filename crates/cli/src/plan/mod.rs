@@ -6,6 +6,7 @@
 //!                                       └─ gitops ─▶ manifests
 //! ```
 
+mod checkout;
 mod digest;
 mod fates;
 mod gitops;
@@ -118,16 +119,22 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         Format::Manifests => manifests(&plans, args.stage)?,
     })?;
 
-    // A host that is wiped and not written to again has lost just as much.
-    let wipes: usize = plans.iter().map(Planned::wipes).sum();
-    let refused = args.fail_on == Some(Event::Reimage) && wipes > 0;
-    if refused {
-        let machines = words::count(wipes, "machine");
-        output::remark(&format!(
-            "refused: the plan replaces or removes {machines}, and --fail-on reimage is set\n"
-        ));
+    let refusal = args.fail_on.and_then(|Event::Reimage| wiping(&plans));
+    if let Some(what) = &refusal {
+        output::remark(&format!("refused: {what}, and --fail-on reimage is set\n"));
     }
-    Ok(if refused || plans.iter().any(Planned::is_blocked) { BLOCKED.into() } else { ExitCode::SUCCESS })
+    let stopped = refusal.is_some() || plans.iter().any(Planned::is_blocked);
+    Ok(if stopped { BLOCKED.into() } else { ExitCode::SUCCESS })
+}
+
+/// What would be wiped. A host that is not written to again has lost just as much.
+fn wiping(plans: &[Planned]) -> Option<String> {
+    let wipes: usize = plans.iter().map(Planned::wipes).sum();
+    let mut warnings = plans.iter().flat_map(|planned| &planned.plan.findings.warnings);
+    let unplanned = warnings.find(|warning| warning.code == Code::UnplannedWipe);
+    let planned =
+        (wipes > 0).then(|| format!("the plan replaces or removes {}", words::count(wipes, "machine")));
+    planned.or_else(|| Some(format!("the change to {} may wipe hosts", plain(&unplanned?.object))))
 }
 
 impl Args {

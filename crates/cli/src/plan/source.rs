@@ -7,8 +7,6 @@ use anyhow::{Result, bail, ensure};
 use kube::Client;
 use refit_api::cluster::{Cluster, MachineDeployment};
 use refit_api::control_plane::KubeadmControlPlane;
-use refit_api::host::BareMetalHost;
-use refit_api::ipam::IpPool;
 use refit_controllers::survey;
 use refit_planner::inventory::is;
 use refit_planner::{Blocker, Code, words};
@@ -24,6 +22,7 @@ pub(super) struct Namespace {
     pub edited: Vec<Value>,
     /// Offline, the owners as their files have them: with no defaults, and maybe with no namespace.
     pub written: Vec<Value>,
+    pub warnings: Vec<Blocker>,
 }
 
 pub(super) struct Source {
@@ -32,6 +31,8 @@ pub(super) struct Source {
     pub warnings: Vec<Blocker>,
     /// The one namespace that was looked in.
     pub scope: Option<String>,
+    /// Kinds that this account may not list.
+    pub refused: Vec<String>,
 }
 
 impl Source {
@@ -43,14 +44,15 @@ impl Source {
         place(&mut edited, Some(&home))?;
 
         let scope = (!everywhere).then_some(home);
-        let objects = survey::objects(client, scope.as_deref()).await?;
-        Self::gather(objects, edited, intake, scope)
+        let survey::Listing { objects, refused } = survey::listing(client, scope.as_deref()).await?;
+        Ok(Self { refused, ..Self::gather(objects, edited, intake, scope)? })
     }
 
     pub fn offline(request: &Request, from: &[PathBuf], everywhere: bool) -> Result<Self> {
         let mut intake = Intake::default();
         let mut base = read(from, Purpose::State, &mut intake)?;
         let mut edited = read(&request.edited, Purpose::Edit, &mut intake)?;
+        let kept: Vec<_> = edited.iter().map(|manifest| key(&manifest.object)).collect();
         drop_unchanged(&mut edited, &base);
         base.retain(|manifest| manifests::is_known(&manifest.object));
         let owners = base.iter().map(|manifest| &manifest.object).filter(|object| is_owner(object));
@@ -74,10 +76,12 @@ impl Source {
             }
         }
         let checkouts = [from, &request.edited].iter().all(|paths| paths.iter().any(|path| path.is_dir()));
-        for namespace in source.namespaces.values_mut() {
+        for (name, namespace) in &mut source.namespaces {
             namespace.take_resources();
+            namespace.find_strays();
             if checkouts {
-                source.warnings.extend(namespace.removals());
+                let here = kept.iter().filter(|(own, _)| own.as_ref().or(home.as_ref()) == Some(name));
+                namespace.prune(&here.map(|(_, title)| title.clone()).collect());
             }
         }
         Ok(source)
@@ -112,7 +116,7 @@ impl Source {
         for Manifest { object, .. } in near {
             namespaces.entry(name(&object)).or_default().edited.push(object);
         }
-        Ok(Self { namespaces, warnings, scope })
+        Ok(Self { namespaces, warnings, scope, refused: Vec::new() })
     }
 
     /// Fails unless some Cluster is meant.
@@ -137,34 +141,6 @@ impl Namespace {
     /// Their names, in order.
     pub fn clusters(&self) -> BTreeSet<&str> {
         self.objects.iter().filter(|object| is::<Cluster>(object)).map(name).collect()
-    }
-
-    /// One commit may bring an upgrade along with the hosts and addresses that it needs.
-    fn take_resources(&mut self) {
-        let known: BTreeSet<_> = self.objects.iter().filter(|it| is::<BareMetalHost>(it)).map(key).collect();
-        let is_resource = |object: &mut Value| is::<BareMetalHost>(object) || is::<IpPool>(object);
-        for resource in self.edited.extract_if(.., is_resource) {
-            let wanted = key(&resource);
-            if known.contains(&wanted) {
-                continue;
-            }
-            match self.objects.iter_mut().find(|object| is::<IpPool>(object) && key(object) == wanted) {
-                Some(pool) => pool["spec"] = resource["spec"].clone(),
-                None => self.objects.push(resource),
-            }
-        }
-    }
-
-    /// A tool that prunes would delete a Cluster that a pull request removes.
-    fn removals(&self) -> Vec<Blocker> {
-        let kept: BTreeSet<_> = self.edited.iter().map(key).collect();
-        let clusters = self.objects.iter().filter(|object| is::<Cluster>(object));
-        let warning = |object| {
-            let remedy = "put it back, unless you mean it to be pruned, which wipes all its hosts";
-            let cause = "the edited files lack it, and the plan takes it as unchanged";
-            Blocker::new(Code::NotChecked, title(object), cause, remedy)
-        };
-        clusters.filter(|object| !kept.contains(&key(object))).map(warning).collect()
     }
 }
 
@@ -215,7 +191,7 @@ fn place(manifests: &mut [Manifest], home: Option<&str>) -> Result<()> {
     Ok(())
 }
 
-fn is_owner(object: &Value) -> bool {
+pub(super) fn is_owner(object: &Value) -> bool {
     is::<MachineDeployment>(object) || is::<KubeadmControlPlane>(object)
 }
 

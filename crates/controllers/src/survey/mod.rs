@@ -13,7 +13,7 @@ use refit_planner::checks::{self, Facts, Gap};
 use refit_planner::inventory::Inventory;
 use refit_planner::words;
 
-pub use self::objects::{Error, kinds, objects};
+pub use self::objects::{Error, Listing, kinds, listing, objects};
 
 /// For each request to the management API server, which may have to call a conversion webhook.
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -32,8 +32,7 @@ pub async fn facts(client: &Client, inventory: &Inventory, stages: &[Stage], opt
     let journey = (inventory.clone(), stages.to_vec());
     // It takes a forecast, which for a large cluster is too long for an async thread.
     let wanted = tokio::task::spawn_blocking(move || checks::wanted(&journey.0, &journey.1));
-    let (wanted, forbidden) = tokio::join!(wanted, objects::forbidden(client, &namespace));
-    let facts = match wanted.ok().flatten() {
+    let facts = match wanted.await.ok().flatten() {
         None => Facts::unknown(&Gap::new("no machine was expected to come or go", "plan again")),
         Some(wanted) => {
             let (facts, images) = tokio::join!(
@@ -43,7 +42,7 @@ pub async fn facts(client: &Client, inventory: &Inventory, stages: &[Stage], opt
             Facts { images, ..facts }
         }
     };
-    Facts { live: true, forbidden, ..facts }
+    Facts { live: true, forbidden: inventory.refused.clone(), ..facts }
 }
 
 fn root_cause(error: &dyn std::error::Error) -> String {

@@ -73,18 +73,32 @@ pub fn kinds() -> Vec<ApiResource> {
     required().into_iter().chain(optional()).collect()
 }
 
-/// The objects that an inventory is made of, in one namespace or in all, with `apiVersion` and `kind`.
+#[derive(Debug, Default)]
+pub struct Listing {
+    /// With `apiVersion` and `kind`.
+    pub objects: Vec<Value>,
+    /// The optional kinds that this account may not list.
+    pub refused: Vec<String>,
+}
+
+/// The objects of a [`listing`].
 pub async fn objects(client: &Client, namespace: Option<&str>) -> Result<Vec<Value>, Error> {
+    Ok(listing(client, namespace).await?.objects)
+}
+
+/// What an inventory is made of, in one namespace or in all.
+pub async fn listing(client: &Client, namespace: Option<&str>) -> Result<Listing, Error> {
     let kinds = kinds();
     let lists = join_all(kinds.iter().map(|kind| list(client, kind, namespace))).await;
 
     let scope = namespace.map_or("all namespaces".into(), |name| format!("the namespace {name}"));
-    let (mut objects, mut unserved, mut forbidden) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut found, mut unserved, mut forbidden) = (Listing::default(), Vec::new(), Vec::new());
     for (kind, listed) in kinds.iter().zip(lists) {
         let name = format!("{}.{}", kind.plural, kind.group);
         match listed {
-            Ok(items) => objects.extend(items),
-            Err(Failure::NotServed | Failure::Forbidden) if optional().contains(kind) => {}
+            Ok(items) => found.objects.extend(items),
+            Err(Failure::NotServed) if optional().contains(kind) => {}
+            Err(Failure::Forbidden) if optional().contains(kind) => found.refused.push(kind.kind.clone()),
             Err(Failure::NotServed) => unserved.push(format!("{name}/{}", kind.version)),
             Err(Failure::Forbidden) => forbidden.push(name),
             Err(Failure::Unauthorized) => return Err(Error::Unauthorized),
@@ -97,15 +111,7 @@ pub async fn objects(client: &Client, namespace: Option<&str>) -> Result<Vec<Val
     if !unserved.is_empty() {
         return Err(Error::NotServed { kinds: words::list(unserved) });
     }
-    Ok(objects)
-}
-
-/// The kinds that [`objects`] passes over because this account may not list them.
-pub(super) async fn forbidden(client: &Client, namespace: &str) -> Vec<String> {
-    let (kinds, one) = (optional(), ListParams::default().limit(1));
-    let answers = join_all(kinds.iter().map(|kind| page(client, kind, Some(namespace), &one))).await;
-    let refused = kinds.into_iter().zip(answers).filter(|(_, it)| matches!(it, Err(Failure::Forbidden)));
-    refused.map(|(kind, _)| kind.kind).collect()
+    Ok(found)
 }
 
 #[derive(serde::Deserialize)]

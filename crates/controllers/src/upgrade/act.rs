@@ -25,11 +25,16 @@ pub(super) async fn prepare(
     ctx: &Context,
     own: &Arc<ClusterUpgrade>,
 ) -> Result<Result<Arc<ClusterUpgrade>, Blocker>> {
-    let objects = survey::objects(&ctx.client, Some(objects::namespace(&**own))).await.map_err(|error| {
+    let listing = survey::listing(&ctx.client, Some(objects::namespace(&**own))).await.map_err(|error| {
         let remedy = "refit keeps trying; if this lasts, mend what the message names";
         Blocker::new(Code::RequestRefused, objects::title(&**own), words::quote(&error.to_string()), remedy)
     });
-    let mut inventory = match objects.and_then(|objects| Inventory::new(&own.spec.cluster_name, &objects)) {
+    let read = |listing: survey::Listing| {
+        let mut inventory = Inventory::new(&own.spec.cluster_name, &listing.objects)?;
+        inventory.refused = listing.refused;
+        Ok(inventory)
+    };
+    let mut inventory = match listing.and_then(read) {
         Ok(inventory) => inventory,
         Err(blocker) => return Ok(Err(blocker)),
     };

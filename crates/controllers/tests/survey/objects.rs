@@ -7,7 +7,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use kube::{Client, Config};
 use refit_controllers::survey;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{closed_port, serve};
 
@@ -16,7 +16,7 @@ fn client(server: SocketAddr) -> Client {
 }
 
 /// Lists three pages of Machines in the namespace `metal`, and refuses these plurals with these codes.
-async fn listed(refusals: &'static [(&str, u16)]) -> Result<Vec<Value>, String> {
+async fn listed(refusals: &'static [(&str, u16)]) -> Result<survey::Listing, String> {
     let answer = async move |uri: Uri, Query(query): Query<HashMap<String, String>>| {
         let plural = uri.path().split_once("/namespaces/metal/").unwrap().1;
         if let Some((_, code)) = refusals.iter().find(|(refused, _)| *refused == plural) {
@@ -33,7 +33,7 @@ async fn listed(refusals: &'static [(&str, u16)]) -> Result<Vec<Value>, String> 
         (if query.contains_key("limit") { StatusCode::OK } else { StatusCode::BAD_REQUEST }, Json(list))
     };
     let server = serve(Router::new().fallback(get(answer))).await;
-    survey::objects(&client(server), Some("metal")).await.map_err(|error| error.to_string())
+    survey::listing(&client(server), Some("metal")).await.map_err(|error| error.to_string())
 }
 
 #[tokio::test]
@@ -41,7 +41,9 @@ async fn every_page_is_read_and_optional_kinds_may_be_missing_or_forbidden() {
     let refusals =
         &[("clusterupgrades", 404), ("ippools", 404), ("ipaddresses", 403), ("machinedrainrules", 403)];
     let machine = |name| json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Machine", "metadata": {"name": name}});
-    assert_eq!(listed(refusals).await.unwrap(), [0, 1, 2].map(machine));
+    let listing = listed(refusals).await.unwrap();
+    assert_eq!(listing.objects, [0, 1, 2].map(machine));
+    assert_eq!(listing.refused, ["IPAddress", "MachineDrainRule"]);
 }
 
 #[tokio::test]

@@ -105,8 +105,8 @@ impl Inventory {
         preflight::check_owner((owner, spec, template), raised, &control_plane)
     }
 
-    pub(super) fn left_out<K>(&self, kind: &Named<K>) -> bool {
-        self.partial && kind.is_empty()
+    pub(super) fn left_out<K: Resource<DynamicType = ()>>(&self, kind: &Named<K>) -> bool {
+        kind.is_empty() && (self.partial || self.refused.iter().any(|refused| *refused == K::kind(&())))
     }
 
     /// `None` if its kind was left out.

@@ -52,6 +52,9 @@ pub struct Inventory {
     pub drain_rules: Named<MachineDrainRule>,
     pub policies: Named<UpgradePolicy>,
 
+    /// Kinds that it lacks because its reader may not list them.
+    pub refused: Vec<String>,
+
     metal3_clusters: Named<Metal3Cluster>,
     /// It came from files, so a kind that it has none of may only have been left out.
     partial: bool,

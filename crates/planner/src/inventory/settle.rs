@@ -52,6 +52,13 @@ impl Inventory {
         findings
     }
 
+    /// Whether one of its owners has no `hostSelector`.
+    pub fn takes_any_host(&self) -> bool {
+        let plane = self.control_plane.iter().map(|own| self.control_plane_need(own, None));
+        let pools = self.deployments.values().map(|own| self.worker_need(own, &own.spec.template.spec));
+        plane.chain(pools).any(|need| need.machine.spec.host_selector == Default::default())
+    }
+
     /// What the files lack, and a plan would have looked at.
     fn omissions(&self) -> Vec<Blocker> {
         let running = self.control_plane.as_ref().is_some_and(|own| own.initialized());

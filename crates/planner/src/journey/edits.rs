@@ -145,19 +145,13 @@ impl Edits {
         (from, to): (&Revision, &Revision),
         made: Vec<Value>,
     ) -> Result<Vec<Value>, Blocker> {
-        let data_of = |revision: &Revision| {
-            let name = revision.machine_template.as_str();
-            let made = made.iter().find(|template| template::name(template) == name);
-            let found =
-                made.or(cluster.raw(template::MACHINE, name)).or(self.template(template::MACHINE, name));
-            Some((template::DATA.to_owned(), template::data_template(found?)?.to_owned()))
-        };
-        let [before, after] = [from, to].map(|revision| {
-            let named = references(revision).map(|(kind, name)| (kind.to_owned(), name.to_owned()));
-            data_of(revision).into_iter().chain(named).collect::<Vec<Key>>()
-        });
+        let name = to.machine_template.as_str();
+        let found = made.iter().find(|template| template::name(template) == name);
+        let found = found.or(cluster.raw(template::MACHINE, name)).or(self.template(template::MACHINE, name));
+        let data = found.and_then(template::data_template).map(|name| (template::DATA, name));
+        let keys = data.into_iter().chain(references(to)).map(|(kind, name)| (kind.into(), name.into()));
         let mut needed = Vec::new();
-        for key @ (kind, name) in after.iter().filter(|key| !before.contains(key)) {
+        for key @ (kind, name) in &keys.filter(|_| from != to).collect::<Vec<Key>>() {
             if self.in_place.contains(key) {
                 let message =
                     "it exists with other contents than the file's, and machines would be made from those";

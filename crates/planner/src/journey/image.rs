@@ -8,6 +8,7 @@ use refit_api::upgrade::{Stage, Target, TargetImage};
 
 use super::route;
 use crate::inventory::Inventory;
+use crate::upgrade::Owner;
 use crate::{Blocker, Code};
 
 const PLACEHOLDER: &str = "{version}";
@@ -49,6 +50,20 @@ impl Images {
 
     pub(super) fn is_empty(&self) -> bool {
         matches!(self, Self::Unchanged)
+    }
+
+    /// Warns of a list that has no version that the cluster ends on, as when the target was forgotten.
+    pub(super) fn unused(&self, object: &str, end: &Inventory) -> Option<Blocker> {
+        let Self::Listed(listed) = self else { return None };
+        let runs = |version: &Version| {
+            Owner::all(end)
+                .iter()
+                .any(|owner| owner.revision().version.parse().ok().as_ref() == Some(version))
+        };
+        let message = "none of the listed images is for a version that it runs";
+        (!listed.iter().any(|(version, _)| runs(version))).then(|| {
+            Blocker::new(Code::EditNotCarried, object, message, "name the version to go to with --to")
+        })
     }
 
     /// Refuses to write one image for all of several versions.

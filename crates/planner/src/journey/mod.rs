@@ -3,6 +3,7 @@
 mod check;
 mod edits;
 mod image;
+mod later;
 mod normal;
 mod ownership;
 mod route;
@@ -115,6 +116,8 @@ impl<'a> Draft<'a> {
         }
         draft.images.suit(&title, &draft.stages)?;
         draft.findings.warnings.extend(draft.edits.unused_templates());
+        draft.findings.warnings.extend(draft.images.unused(&title, &draft.cluster));
+        draft.findings.warnings.extend(later::rollouts(inventory, &draft.cluster));
         Ok(draft.stages)
     }
 

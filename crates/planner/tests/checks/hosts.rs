@@ -1,7 +1,8 @@
 //! What a data template asks of hosts and of IP pools.
 
-use refit_planner::Code;
 use refit_planner::forecast::Action::{Create, Delete};
+use refit_planner::inventory::Inventory;
+use refit_planner::{Code, forecast};
 use serde_json::{Value, json};
 
 use crate::case::{Case, METAL3, OLD, WORKERS};
@@ -127,6 +128,14 @@ fn a_pool_that_cannot_be_seen_is_told_from_one_that_does_not_exist() {
     case.blocks(Code::ReferenceMissing, &["IPPool/net"]);
     case.facts.forbidden.push("IPPool".into());
     case.warns(Code::NotChecked, &["free addresses", "may not list the kind IPPool"]);
+    let mut inventory = Inventory::new("prod", &case.objects).unwrap();
+    let misses_it = |inventory: &Inventory| {
+        let forecast = forecast::run(inventory, &case.stages, &Default::default(), false);
+        forecast.findings.blockers.iter().any(|blocker| blocker.to_string().contains("IPPool/net"))
+    };
+    assert!(misses_it(&inventory));
+    inventory.refused.push("IPPool".into());
+    assert!(!misses_it(&inventory));
 
     let foreign =
         json!({"key": "ip", "name": "net", "apiGroup": "ipam.cluster.x-k8s.io", "kind": "InClusterIPPool"});
