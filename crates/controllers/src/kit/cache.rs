@@ -31,9 +31,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::objects;
+use super::policies::Doubts;
 
 /// A watch whose API server has vanished shows no error, and is found out only when it should have ended.
-const WATCH_SECONDS: u32 = 60;
+pub(super) const WATCH_SECONDS: u32 = 60;
 
 /// A namespaced kind in the management cluster.
 pub trait Kind:
@@ -135,7 +136,7 @@ impl<K: Kind> Cache<K> {
         }
     }
 
-    fn apply(&self, event: Event<K>) {
+    pub(super) fn apply(&self, event: Event<K>) {
         let mut writer = self.writer.lock();
         let changed = match &event {
             Event::Apply(object) => {
@@ -181,7 +182,7 @@ impl<K: Kind> Cache<K> {
 }
 
 /// One malformed object must not break the list of all the others.
-fn readable<K: Kind>(event: Event<DeserializeGuard<K>>) -> Option<Event<K>> {
+pub(super) fn readable<K: Kind>(event: Event<DeserializeGuard<K>>) -> Option<Event<K>> {
     let open = |guard: DeserializeGuard<K>| {
         let name = format!("{}/{}", guard.namespace().unwrap_or_default(), guard.name_any());
         let skip =
@@ -203,6 +204,10 @@ fn slimmed<K: Kind>(mut object: K) -> K {
     object
 }
 
+fn api<K: Kind>(client: &Client, namespace: Option<&str>) -> Api<DeserializeGuard<K>> {
+    namespace.map_or_else(|| Api::all(client.clone()), |name| Api::namespaced(client.clone(), name))
+}
+
 /// Whether `a` is a later state of the same object as `b`.
 fn supersedes<K: Kind>(a: &K, b: &K) -> bool {
     let revision = |object: &K| object.meta().resource_version.as_deref()?.parse::<u64>().ok();
@@ -210,11 +215,14 @@ fn supersedes<K: Kind>(a: &K, b: &K) -> bool {
 }
 
 #[derive(Default)]
-pub(super) struct Caches(Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>);
+pub(super) struct Caches {
+    kinds: Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>,
+    pub(super) doubts: Arc<Doubts>,
+}
 
 impl Caches {
     pub(super) fn get_or_start<K: Kind>(&self, client: &Client, namespace: Option<&str>) -> Arc<Cache<K>> {
-        let mut caches = self.0.lock();
+        let mut caches = self.kinds.lock();
         if let Some(cache) = caches.get(&TypeId::of::<K>()).and_then(|any| any.clone().downcast().ok()) {
             return cache;
         }
@@ -224,16 +232,18 @@ impl Caches {
             writer: writer.into(),
             subscribers: Mutex::default(),
         });
-        let api =
-            namespace.map_or_else(|| Api::all(client.clone()), |name| Api::namespaced(client.clone(), name));
-        tokio::spawn(cache.clone().fill(api));
-        caches.insert(TypeId::of::<K>(), cache.clone());
+        let any: Arc<dyn Any + Send + Sync> = cache.clone();
+        match any.clone().downcast::<Cache<UpgradePolicy>>() {
+            Ok(policies) => tokio::spawn(self.doubts.clone().fill(policies, api(client, namespace))),
+            Err(_) => tokio::spawn(cache.clone().fill(api(client, namespace))),
+        };
+        caches.insert(TypeId::of::<K>(), any);
         cache
     }
 
     pub(super) fn remember<K: Kind>(&self, written: &K) {
         let cache =
-            self.0.lock().get(&TypeId::of::<K>()).and_then(|any| any.clone().downcast::<Cache<K>>().ok());
+            self.kinds.lock().get(&TypeId::of::<K>()).and_then(|any| any.clone().downcast::<Cache<K>>().ok());
         if let Some(cache) = cache {
             cache.remember(written);
         }

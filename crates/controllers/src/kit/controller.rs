@@ -24,7 +24,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(15);
 
 /// Reconciles every `K` when it changes, or when something that it watches does.
 pub struct Controller<K: Kind> {
-    ctx: Arc<Context>,
+    pub(super) ctx: Arc<Context>,
     triggers: Vec<BoxStream<'static, ObjectRef<K>>>,
     caches: Vec<BoxFuture<'static, ()>>,
 }

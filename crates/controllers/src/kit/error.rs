@@ -40,6 +40,10 @@ impl Error {
         self.status().is_some_and(|status| status.code == 404)
     }
 
+    pub fn is_forbidden(&self) -> bool {
+        self.status().is_some_and(|status| status.code == 403)
+    }
+
     /// A precondition failed or a name was taken: the world moved on, and another look will do.
     pub fn is_conflict(&self) -> bool {
         matches!(self, Self::Stale(_)) || self.status().is_some_and(|status| status.code == 409)

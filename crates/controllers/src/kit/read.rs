@@ -16,8 +16,8 @@ use super::{Context, Error, Kind, Result, objects};
 /// [`Context::live`] and plan again.
 #[derive(Clone, Copy)]
 pub struct Reader<'a> {
-    ctx: &'a Context,
-    live: bool,
+    pub(super) ctx: &'a Context,
+    pub(super) live: bool,
 }
 
 impl Context {

@@ -21,6 +21,7 @@ use refit_api::metal3::{
     Metal3Cluster, Metal3Data, Metal3DataClaim, Metal3DataTemplate, Metal3Machine, Metal3MachineTemplate,
     Metal3Remediation, Metal3RemediationTemplate,
 };
+use refit_api::policy::UpgradePolicy;
 use refit_api::upgrade::ClusterUpgrade;
 use serde_json::{Value, json};
 
@@ -60,13 +61,15 @@ pub(super) fn manifests(installation: Installation) -> Vec<Manifest> {
     manifests
 }
 
-/// The custom kinds that a role works with, which are those that it has a right to.
+/// The custom kinds that a role cannot work without: those that it has a right to. But owners only obey
+/// policies, and there are none without their CRD.
 pub(crate) fn kinds_used_by(role: Role) -> Vec<ApiResource> {
     let rules = role_rules(role);
     let has =
         |list: &Option<Vec<String>>, item: &String| list.as_ref().is_some_and(|list| list.contains(item));
     let kinds = served_kinds().into_iter().chain([ApiResource::erase::<BareMetalHost>(&())]);
     kinds
+        .filter(|kind| role == Role::Upgrade || kind.kind != UpgradePolicy::kind(&()))
         .filter(|kind| {
             rules.iter().any(|rule| has(&rule.api_groups, &kind.group) && has(&rule.resources, &kind.plural))
         })
@@ -87,6 +90,7 @@ fn role_rules(role: Role) -> Vec<PolicyRule> {
             may::<MachineHealthCheck>(EDIT),
             reports::<MachineHealthCheck>(),
             may::<MachineDrainRule>(READ),
+            may::<UpgradePolicy>(READ),
             may::<Metal3RemediationTemplate>(READ),
             may::<Metal3Remediation>(OWN),
             may::<KubeadmControlPlane>(ADOPT),
@@ -114,6 +118,7 @@ fn role_rules(role: Role) -> Vec<PolicyRule> {
             may::<Cluster>(READ),
             may::<Machine>(OWN),
             reports::<Machine>(),
+            may::<UpgradePolicy>(READ),
             may::<KubeadmConfig>(MAKE),
             may::<Metal3Machine>(MAKE),
             may::<Metal3MachineTemplate>(EDIT),
