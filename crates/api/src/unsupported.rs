@@ -10,6 +10,7 @@ use crate::cluster::{
 use crate::common::Reference;
 use crate::control_plane::KubeadmControlPlane;
 use crate::metal3::{Metal3Cluster, Metal3Machine, Metal3MachineTemplate};
+use crate::policy::UpgradePolicy;
 use crate::{ipam, metal3};
 
 pub trait Unsupported {
@@ -92,6 +93,7 @@ impl Unsupported for MachineDrainRule {}
 impl Unsupported for Metal3Cluster {}
 impl Unsupported for Metal3Machine {}
 impl Unsupported for Metal3MachineTemplate {}
+impl Unsupported for UpgradePolicy {}
 impl Unsupported for metal3::Metal3DataTemplate {}
 impl Unsupported for metal3::Metal3DataClaim {}
 impl Unsupported for metal3::Metal3Data {}

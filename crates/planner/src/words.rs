@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 /// How long ago `since` was. Coarse, because each change of a message costs a write.
 pub fn age(since: Timestamp, now: Timestamp) -> String {
@@ -10,6 +10,16 @@ pub fn age(since: Timestamp, now: Timestamp) -> String {
         0 => "less than a minute".into(),
         minutes @ ..120 => count(minutes, "minute"),
         minutes => count(minutes / 60, "hour"),
+    }
+}
+
+/// `19 minutes`, `2 hours 30 minutes`. It rounds up.
+pub fn span(duration: SignedDuration) -> String {
+    let minutes = usize::try_from(duration.as_secs()).unwrap_or(0).div_ceil(60);
+    match (minutes / 60, minutes % 60) {
+        (0, minutes) => count(minutes, "minute"),
+        (hours, 0) => count(hours, "hour"),
+        (hours, minutes) => format!("{} {}", count(hours, "hour"), count(minutes, "minute")),
     }
 }
 
@@ -38,6 +48,15 @@ pub fn quote(text: &str) -> String {
         Some((end, _)) => format!("{}…", &line[..end]),
         None => line.trim_end_matches('.').into(),
     }
+}
+
+/// The name that a few slips of the hand would turn into this one.
+pub fn closest<'a>(written: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let slips = if written.len() < 6 { 1 } else { 2 };
+    let written = written.to_lowercase();
+    let similar = names.into_iter().filter(|name| name.len().abs_diff(written.len()) <= slips);
+    let measured = similar.map(|name| (strsim::osa_distance(&written, &name.to_lowercase()), name));
+    measured.min().filter(|(distance, _)| *distance <= slips).map(|(_, name)| name)
 }
 
 #[cfg(test)]

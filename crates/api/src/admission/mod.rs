@@ -8,6 +8,7 @@ mod health;
 mod ipam;
 mod machine;
 mod metal3;
+mod policy;
 mod pool;
 mod syntax;
 #[cfg(test)]

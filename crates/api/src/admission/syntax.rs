@@ -52,7 +52,7 @@ impl Verdict {
         }
     }
 
-    fn key(&mut self, field: &str, text: &str) {
+    pub(super) fn key(&mut self, field: &str, text: &str) {
         if !is_key(text) {
             let remedy = format!("after an optional DNS name and '/', {LABEL_RULE}");
             self.refuse(field, format!("{text:?} is not a valid key"), remedy);

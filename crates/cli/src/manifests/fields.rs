@@ -1,5 +1,6 @@
 //! Fields that a kind does not have, and what may have been meant by them.
 
+use refit_planner::words::closest;
 use serde_json::Value;
 
 use super::Mistake;
@@ -94,13 +95,4 @@ impl Schemas<'_> {
 
 pub(super) fn join(field: &str, key: &str) -> String {
     if field.is_empty() { key.into() } else { format!("{field}.{key}") }
-}
-
-/// The name that a few slips of the hand would turn into this one.
-pub fn closest<'a>(written: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let slips = if written.len() < 6 { 1 } else { 2 };
-    let written = written.to_lowercase();
-    let similar = names.into_iter().filter(|name| name.len().abs_diff(written.len()) <= slips);
-    let measured = similar.map(|name| (strsim::osa_distance(&written, &name.to_lowercase()), name));
-    measured.min().filter(|(distance, _)| *distance <= slips).map(|(_, name)| name)
 }

@@ -15,12 +15,13 @@ use refit_api::ipam::{IpAddress, IpPool};
 use refit_api::metal3::{Metal3Cluster, Metal3DataTemplate, Metal3Machine, Metal3MachineTemplate};
 use refit_api::upgrade::ClusterUpgrade;
 use refit_controllers::webhooks::additions;
+use refit_planner::words::closest;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::Mistake;
-use super::fields::{Schemas, closest};
+use super::fields::Schemas;
 
 const EARLIER: &str = "v1beta1";
 const METADATA: [&str; 15] = [

@@ -13,9 +13,9 @@ mod variables;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+pub use refit_planner::words::closest;
 use serde_json::Value;
 
-pub use self::fields::closest;
 use self::files::File;
 pub use self::intake::{Intake, Purpose};
 pub use self::kinds::{is_known, typed};

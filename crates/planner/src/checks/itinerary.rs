@@ -7,15 +7,11 @@ use kube::ResourceExt;
 use refit_api::Version;
 use refit_api::cluster::{Machine, MachineDeletion};
 use refit_api::control_plane::KubeadmControlPlane;
-use refit_api::host::BareMetalHost;
 use refit_api::keys::{annotation, label, label_value};
-use refit_api::metal3::{
-    Metal3DataTemplate, Metal3Machine, Metal3MachineSpec, Metal3MachineTemplate, NamespacedName,
-};
+use refit_api::metal3::{Metal3DataTemplate, Metal3MachineSpec, Metal3MachineTemplate, NamespacedName};
 use refit_api::upgrade::{OwnerKind, Stage};
 
 use crate::forecast::{Action, Forecast, Step};
-use crate::host;
 use crate::inventory::Inventory;
 use crate::upgrade::stage::replaces_machines;
 
@@ -48,8 +44,6 @@ pub struct Leg<'a> {
 
 pub struct Doomed<'a> {
     pub machine: &'a Machine,
-    pub infrastructure: Option<&'a Metal3Machine>,
-    pub host: Option<&'a BareMetalHost>,
     /// The place in `legs` of the one that replaces it.
     pub leg: Option<usize>,
 }
@@ -71,14 +65,10 @@ impl<'a> Itinerary<'a> {
             }
         }
 
-        let hosts: BTreeMap<_, _> =
-            inventory.hosts.values().filter_map(|host| Some((host::consumer(host)?, &**host))).collect();
         let doomed = inventory.machines.iter().filter_map(|(name, machine)| {
             let presumed = || legs.iter().position(|leg| leg.presumed && leg.owns(machine)).map(Some);
             let leg = going.get(name.as_str()).copied().or_else(presumed)?;
-            let claim = machine.spec.infrastructure_ref.name.as_str();
-            let infrastructure = inventory.infrastructure.get(claim).map(Arc::as_ref);
-            Some(Doomed { machine, infrastructure, host: hosts.get(claim).copied(), leg })
+            Some(Doomed { machine, leg })
         });
         let doomed = doomed.collect();
         Self { inventory, forecast, legs, doomed }

@@ -15,6 +15,7 @@ mod interfaces;
 mod itinerary;
 mod local_data;
 mod versions;
+mod volumes;
 
 use kube::ResourceExt;
 use refit_api::upgrade::Stage;
@@ -23,7 +24,9 @@ pub use self::apis::DeprecatedApi;
 pub use self::etcd_version::etcd_edit;
 pub use self::facts::{Apis, Contents, Etcd, Fact, Facts, Gap, Images, Wanted};
 use self::itinerary::Itinerary;
+pub use self::local_data::{Disks, accepts_loss};
 use crate::forecast::{self, Forecast, Holders};
+pub use crate::host::holds_data;
 use crate::inventory::Inventory;
 use crate::{Blocker, Code, Findings, upgrade};
 

@@ -21,6 +21,7 @@ use refit_api::upgrade::Stage;
 use serde::Serialize;
 
 use self::course::Course;
+pub(crate) use self::times::usual_seconds;
 use crate::inventory::Inventory;
 use crate::{Blocker, Findings};
 

@@ -82,6 +82,14 @@ impl Times {
     }
 }
 
+/// How long a machine on the median host takes to become available, and to go.
+pub(crate) fn usual_seconds(inventory: &Inventory) -> (u64, u64) {
+    let times = Times::of(inventory, &Rack::of(inventory));
+    let pools = inventory.deployments.values();
+    let min_ready = super::seconds(pools.filter_map(|pool| pool.spec.template.spec.min_ready_seconds).max());
+    (times.write(None) + times.join + min_ready, times.drain + times.wipe(None))
+}
+
 impl Measures {
     fn of(&self, host: Option<&str>) -> u64 {
         host.and_then(|host| self.by_host.get(host)).copied().unwrap_or(self.usual)

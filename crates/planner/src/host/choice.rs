@@ -10,7 +10,7 @@ use refit_api::host::{BareMetalHost, HostState};
 use refit_api::keys::{annotation, label};
 use refit_api::metal3::Metal3Machine;
 
-use super::{Host, State, consumer, error, has_image, reserving_cluster, reuse_group};
+use super::{Host, State, consumer, error, has_image, holds_data, reserving_cluster, reuse_group};
 use crate::{Blocker, Code};
 
 /// The one obstacle that passes by itself.
@@ -68,6 +68,9 @@ impl<'a> State<'a> {
         }
         if self.machine.annotations().contains_key(annotation::HOST) {
             prefer(&mut free, |host| self.chosen(host));
+        }
+        if !free.iter().any(|host| ours(host)) {
+            prefer(&mut free, |host| !holds_data(host.labels()));
         }
         if let Some(wanted) = self.failure_domain {
             prefer(&mut free, |host| {

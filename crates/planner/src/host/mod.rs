@@ -6,6 +6,7 @@
 
 mod choice;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -74,6 +75,11 @@ pub fn consumer(host: &BareMetalHost) -> Option<&str> {
         && consumer.api_version.as_deref()?.split('/').next() == Some(&Metal3Machine::group(&()))
         && consumer.namespace == host.metadata.namespace;
     consumer.name.as_deref().filter(|_| ours)
+}
+
+/// Whether the labels of a host, a Machine or a Node say that its disks hold data.
+pub fn holds_data(labels: &BTreeMap<String, String>) -> bool {
+    labels.get(label::HOLDS_DATA).is_some_and(|value| value != "false")
 }
 
 /// The value of the Metal3Machine's annotation for this host.

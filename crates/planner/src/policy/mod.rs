@@ -9,9 +9,17 @@
 //! ledger, bound to the Cluster's resourceVersion. With no issuer nothing starts.
 
 mod asks;
+mod expected;
 mod ledger;
+mod overrides;
 mod selection;
+mod validation;
+mod window;
 
 pub use self::asks::{Ask, Asks, Need, Reason};
+pub use self::expected::Expected;
 pub use self::ledger::{Ledger, Permit};
+pub use self::overrides::{declared_override, override_of};
 pub use self::selection::{governing, selects};
+pub use self::validation::{review, validate};
+pub use self::window::{Shut, Windows};

@@ -1,9 +1,9 @@
 use std::sync::Arc;
 
 use kube::ResourceExt;
-use refit_api::keys::label;
-use refit_planner::Code;
-use refit_planner::checks::Facts;
+use refit_api::keys::{annotation, label};
+use refit_planner::checks::{Disks, Facts};
+use refit_planner::{Blocker, Code};
 use serde_json::{Value, json};
 
 use crate::case::{Case, OLD, only, parse};
@@ -85,4 +85,50 @@ fn the_label_counts_on_a_host_a_machine_or_a_node() {
 
     let offline = Case { facts: Facts::default(), ..labelled("Machine/worker-0", "true") };
     only(&offline.findings().blockers, Code::LocalData, &[]);
+}
+
+/// As the issuer of permits is told.
+fn loss(case: &Case, machine: &str, at_once: usize) -> Vec<Blocker> {
+    let inventory = case.inventory();
+    let disks = Disks::of(&inventory, case.facts.contents.as_ref().ok());
+    disks.loss(&inventory.machines[machine], at_once).into_iter().collect()
+}
+
+fn acknowledge(case: &mut Case, code: &str) {
+    case.edit("Machine/worker-0", json!({"metadata": {"annotations": {annotation::ACKNOWLEDGED: code}}}));
+}
+
+#[test]
+fn one_machines_loss_is_named_until_it_is_acknowledged() {
+    let mut case = local("host-worker-0", "Bound");
+    let said = ["disk-1", "is metadata", "nodeReuse is off", "approve prod --machine worker-0 --acknowledge"];
+    only(&loss(&case, "worker-0", 1), Code::LocalData, &said);
+    assert_eq!(loss(&case, "worker-1", 1), []);
+
+    acknowledge(&mut case, "DisruptionBudget");
+    only(&loss(&case, "worker-0", 1), Code::LocalData, &[]);
+    acknowledge(&mut case, "LocalData");
+    assert_eq!(loss(&case, "worker-0", 1), []);
+    case.warns(Code::LocalData, &["disk-1", "has been acknowledged"]);
+}
+
+#[test]
+fn a_free_host_that_holds_data_is_not_written_to_unasked() {
+    let mut case = Case::new();
+    case.roll_workers(OLD).forecast.spares.push("spare".into());
+    case.is_clear();
+    case.edit("BareMetalHost/spare", json!({"metadata": {"labels": {label::HOLDS_DATA: "true"}}}));
+    case.blocks(Code::LocalData, &["BareMetalHost/spare", "it is free"]);
+    for machine in ["cp-0", "worker-0"] {
+        only(&loss(&case, machine, 1), Code::LocalData, &["BareMetalHost/spare", machine]);
+    }
+
+    case.add_host("untouched");
+    assert_eq!(loss(&case, "worker-0", 1), []);
+    only(&loss(&case, "worker-0", 2), Code::LocalData, &["BareMetalHost/spare"]);
+
+    // nodeReuse keeps a host for its pool so that the data is found again.
+    case.edit("BareMetalHost/spare", json!({"metadata": {"labels": {label::HOST_REUSE: "md-workers"}}}));
+    assert_eq!(loss(&case, "worker-0", 2), []);
+    case.is_clear();
 }

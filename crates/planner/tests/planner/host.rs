@@ -123,6 +123,14 @@ fn a_host_in_the_machines_failure_domain_is_preferred() {
     }
 }
 
+#[test]
+fn a_host_that_holds_data_is_taken_last() {
+    let mut marked = free("b");
+    Arc::make_mut(&mut marked).labels_mut().insert(label::HOLDS_DATA.into(), "true".into());
+    assert_eq!(step(&unnamed(), &[marked.clone(), free("c")]), Step::Choose(free("c")));
+    assert_eq!(step(&unnamed(), std::slice::from_ref(&marked)), Step::Choose(marked));
+}
+
 /// The hosts that `waiting` machines, created a second apart, each choose by the same view.
 fn choices(waiting: usize, hosts: &[Host], change: impl Fn(usize, &mut Metal3Machine)) -> Vec<String> {
     let machine = |n: usize| {

@@ -16,3 +16,5 @@ mod outdated;
 mod reboot;
 mod remediation;
 mod seeded;
+mod validation;
+mod windows;
