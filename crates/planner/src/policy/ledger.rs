@@ -8,7 +8,9 @@ use refit_api::cluster::Cluster;
 use refit_api::keys::annotation;
 use serde::{Deserialize, Serialize};
 
-use super::Reason;
+use super::{Reason, fingerprint, plan_of};
+use crate::inventory::{Inventory, title};
+use crate::upgrade::Owner;
 use crate::{Blocker, Code};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +31,80 @@ pub struct Ledger {
     pub waiting: BTreeMap<String, Blocker>,
     /// The failure that stops the rollout, until an operator retries or the spec changes.
     pub halt: Option<Blocker>,
+    /// What `halt` is a failure of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub halted: Option<Halted>,
+    /// The Cluster's retry annotation, as it was last seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry: Option<String>,
+    /// How many halts have ended. It tells a hook's Job from the one that failed before.
+    pub attempt: u32,
+    pub run: Option<Run>,
+    /// The owners that have machines to replace, by `Kind/name`. They outlast a run that is aborted.
+    pub stages: BTreeMap<String, Stage>,
+    /// When a machine last went or came back, from which gates soak.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calm_since: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Halted {
+    /// `Kind/name`. `None` if a hook of the whole cluster has failed.
+    pub owner: Option<String>,
+    /// The owner's fingerprint, or else the cluster's plan.
+    pub fingerprint: String,
+    pub hook: Option<String>,
+}
+
+/// A cluster's whole rollout.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Run {
+    pub started: Timestamp,
+    /// See [`plan_of`].
+    pub plan: String,
+    /// When `plan` last changed.
+    pub changed: Timestamp,
+    pub phase: Phase,
+    /// A stage has ended with new machines, as one that was taken back may not.
+    pub replaced: bool,
+    /// The hooks of the whole cluster that have succeeded.
+    pub hooks: BTreeSet<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    /// It has not had its turn, so there is nothing to clean up.
+    #[default]
+    Waiting,
+    Rolling,
+    /// Only hooks are left.
+    Completed,
+    /// Only the clean-up is left.
+    Aborted,
+}
+
+/// One owner, on its way to one fingerprint.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Stage {
+    pub fingerprint: String,
+    /// When it was first seen, or last retried.
+    pub since: Timestamp,
+    /// When its youngest outdated machine was created. Older machines are not of its making.
+    pub after: Timestamp,
+    /// A machine has been let go or surged in this run.
+    pub begun: bool,
+    /// A new machine has come through, so the next need not go alone.
+    pub proven: bool,
+    pub snapshot: Option<Snapshot>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub name: String,
+    pub taken: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,12 +118,66 @@ pub struct Permit {
     /// Its replacement may be created as a surge.
     #[serde(default)]
     pub may_add: bool,
-    /// It may be deleted, or rebooted if that was asked.
+    /// It may be deleted.
     #[serde(default)]
     pub may_remove: bool,
-    /// Neither may begin later than this. The seat stays taken.
+    /// Its host may be switched off and on.
+    #[serde(default)]
+    pub may_reboot: bool,
+    /// None of these may begin later than this. The seat stays taken.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start_by: Option<Timestamp>,
+    #[serde(default)]
+    pub progress: Progress,
+}
+
+/// How far a permit has come. Only the issuer reads it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Progress {
+    /// It is a step of the owner's stage, even if its machine has fallen ill since.
+    pub staged: bool,
+    /// The gates have held, and the hooks before the drain have begun.
+    pub gated: bool,
+    /// When leave to take it out was withdrawn. Its owner may have read that leave just before.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub withdrawn: Option<Timestamp>,
+    /// Its machine is being deleted, or has gone.
+    pub left: bool,
+    /// When the youngest machine of the pool was created, as the permit was issued.
+    pub youngest: Timestamp,
+    /// The machines of that very second, which the time alone would not tell from a replacement.
+    pub elders: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replacement: Option<String>,
+    /// The version that its machine had.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// The hooks that have succeeded.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub hooks: BTreeSet<String>,
+}
+
+impl Permit {
+    /// One that allows nothing yet.
+    pub fn new(
+        machine: impl Into<String>,
+        owner: impl Into<String>,
+        reason: Reason,
+        issued: Timestamp,
+    ) -> Self {
+        Self {
+            machine: machine.into(),
+            owner: owner.into(),
+            reason,
+            issued,
+            may_add: false,
+            may_remove: false,
+            may_reboot: false,
+            start_by: None,
+            progress: Progress::default(),
+        }
+    }
 }
 
 impl Ledger {
@@ -57,7 +187,7 @@ impl Ledger {
         serde_json::from_str(text).map_err(|error| {
             Blocker::new(
                 Code::PolicyInvalid,
-                format!("Cluster/{}", cluster.name_any()),
+                title(cluster),
                 format!("its annotation {} cannot be read: {error}", annotation::LEDGER),
                 "run the release of refit that wrote it, or remove the annotation",
             )
@@ -66,5 +196,22 @@ impl Ledger {
 
     pub fn permit(&self, machine: &str) -> Option<&Permit> {
         self.permits.iter().find(|permit| permit.machine == machine)
+    }
+
+    /// Whether no permit, hook or run is left.
+    pub fn is_at_rest(&self) -> bool {
+        self.permits.is_empty() && self.run.is_none()
+    }
+
+    /// The halt, unless a retry or an edit has ended it and the issuer has yet to look.
+    pub fn standing_halt(&self, inventory: &Inventory) -> Option<&Blocker> {
+        let unchanged = |halted: &Halted| match &halted.owner {
+            None => plan_of(inventory) == halted.fingerprint,
+            Some(title) => Owner::all(inventory)
+                .iter()
+                .any(|owner| owner.title() == *title && fingerprint(owner) == halted.fingerprint),
+        };
+        let retried = inventory.cluster.annotations().get(annotation::RETRY) != self.retry.as_ref();
+        self.halt.as_ref().filter(|_| !retried && self.halted.as_ref().is_none_or(unchanged))
     }
 }

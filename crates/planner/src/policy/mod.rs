@@ -8,18 +8,30 @@
 //! disrupts, and goes on only with a permit. One issuer for each cluster writes those into the
 //! ledger, bound to the Cluster's resourceVersion. With no issuer nothing starts.
 
+mod approval;
 mod asks;
+mod enforcement;
 mod expected;
+mod fingerprint;
+mod holds;
 mod ledger;
+mod order;
 mod overrides;
 mod selection;
+mod turns;
 mod validation;
 mod window;
 
+pub use self::approval::{approval_of, is_approved};
 pub use self::asks::{Ask, Asks, Need, Reason};
+pub use self::enforcement::enforced;
 pub use self::expected::Expected;
-pub use self::ledger::{Ledger, Permit};
+pub use self::fingerprint::{fingerprint, plan_of};
+pub use self::holds::{accepts_data, hold_of};
+pub use self::ledger::{Halted, Ledger, Permit, Phase, Progress, Run, Snapshot, Stage};
+pub use self::order::{budget, pool_order, pool_rank};
 pub use self::overrides::{declared_override, override_of};
 pub use self::selection::{governing, selects};
+pub use self::turns::{FleetHalt, Turns};
 pub use self::validation::{review, validate};
 pub use self::window::{Shut, Windows};

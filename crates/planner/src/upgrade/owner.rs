@@ -22,8 +22,8 @@ pub struct Owner<'a> {
     pub replicas: usize,
     /// With those being deleted.
     pub machines: Vec<&'a Machine>,
-    pub(super) inventory: &'a Inventory,
-    now: Timestamp,
+    pub(crate) inventory: &'a Inventory,
+    pub(crate) now: Timestamp,
 }
 
 impl<'a> Owner<'a> {
@@ -89,7 +89,7 @@ impl<'a> Owner<'a> {
         self.machines.iter().copied().filter(|machine| machine.metadata.deletion_timestamp.is_none())
     }
 
-    pub(super) fn is_outdated(&self, machine: &Machine) -> bool {
+    pub(crate) fn is_outdated(&self, machine: &Machine) -> bool {
         if let Some(deployment) = self.deployment() {
             return match self.set_of(machine) {
                 Some(set) => revision::outdated(deployment, set, self.now).is_some(),
@@ -106,7 +106,7 @@ impl<'a> Owner<'a> {
             .is_ok_and(|version| control_plane::outdated(own, &version, parts, self.now).is_some())
     }
 
-    pub(super) fn deployment(&self) -> Option<&'a MachineDeployment> {
+    pub(crate) fn deployment(&self) -> Option<&'a MachineDeployment> {
         self.inventory
             .deployments
             .get(self.name)
@@ -129,7 +129,7 @@ impl<'a> Owner<'a> {
         self.inventory.hosts.get(name).map(AsRef::as_ref)
     }
 
-    pub(super) fn annotation(&self, key: &str) -> Option<&'a str> {
+    pub(crate) fn annotation(&self, key: &str) -> Option<&'a str> {
         self.raw["metadata"]["annotations"][key].as_str()
     }
 
