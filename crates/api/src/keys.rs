@@ -23,6 +23,10 @@ pub mod label {
     pub const HOLDS_DATA: &str = "refit.cluster.x-k8s.io/holds-data";
     /// On a Node or its Machine: under a policy, it is not replaced.
     pub const HOLD: &str = "refit.cluster.x-k8s.io/hold";
+    /// On a Job that a policy runs, and its pods: `hook` or `gate`.
+    pub const JOB_ROLE: &str = "refit.cluster.x-k8s.io/job-role";
+    /// Beside [`JOB_ROLE`]: the name of the hook or gate.
+    pub const JOB_FOR: &str = "refit.cluster.x-k8s.io/job-for";
 }
 
 pub mod annotation {
@@ -107,6 +111,9 @@ pub mod annotation {
     /// Internal. On an UpgradePolicy: the clusters that have their turn, and the halt for all.
     #[doc(hidden)]
     pub const TURNS: &str = "internal.refit.cluster.x-k8s.io/turns";
+    /// Internal. On the Job of a hook or gate: what it was started for, and when.
+    #[doc(hidden)]
+    pub const LAUNCH: &str = "internal.refit.cluster.x-k8s.io/launch";
 
     /// Internal. On an owner: the ClusterUpgrade that last edited it, and with which stage.
     #[doc(hidden)]

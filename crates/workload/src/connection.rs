@@ -29,6 +29,8 @@ pub enum Change {
     StaticPod,
     /// A pod, budget or volume attachment that the drain of this Node depends on.
     Drain(String),
+    /// What a gate reads, or the Job of a hook or gate.
+    Policy,
 }
 
 pub(crate) type Notify = Arc<dyn Fn(Change) + Send + Sync>;
@@ -214,7 +216,7 @@ pub(crate) async fn probe(client: &Client) -> Result<(), String> {
     }
 }
 
-fn root_cause(error: &dyn std::error::Error) -> String {
+pub(crate) fn root_cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }
 

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 /// Long enough for an API server under load, short enough to notice one that has lost its etcd.
-const DEADLINE: Duration = Duration::from_secs(10);
+pub(crate) const DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

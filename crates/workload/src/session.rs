@@ -17,7 +17,7 @@ use crate::{Change, Error, call};
 pub(crate) const KUBE_SYSTEM: &str = "kube-system";
 
 /// A watch whose host has vanished shows no error, and is found out only when it should have ended.
-const WATCH_SECONDS: u32 = 30;
+pub(crate) const WATCH_SECONDS: u32 = 30;
 
 pub struct Session {
     client: Client,
@@ -25,6 +25,7 @@ pub struct Session {
     static_pods: Store<Pod>,
     pub(crate) etcd: crate::etcd::Links,
     pub(crate) drains: crate::drain::Watches,
+    pub(crate) policy: crate::gates::Watches,
     _watches: [AbortOnDropHandle<()>; 2],
 }
 
@@ -32,6 +33,7 @@ impl Session {
     /// Returns once the caches are filled, so that a Node missing from them is really missing.
     pub(crate) async fn start(client: Client, notify: Notify) -> Result<Self, Error> {
         let (on_node, drains) = (notify.clone(), crate::drain::Watches::new(notify.clone()));
+        let policy = crate::gates::Watches::new(notify.clone());
         let (nodes, node_watch) = mirror(
             Api::all(client.clone()),
             watcher::Config::default(),
@@ -60,6 +62,7 @@ impl Session {
             static_pods,
             etcd: Default::default(),
             drains,
+            policy,
             _watches: [node_watch, pod_watch],
         })
     }

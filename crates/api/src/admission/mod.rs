@@ -14,6 +14,9 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
+#[doc(hidden)]
+pub use self::syntax::is_subdomain;
+
 use std::fmt::{self, Display};
 
 use kube::Resource;

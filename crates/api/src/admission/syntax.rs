@@ -17,7 +17,8 @@ fn is_label_value(text: &str) -> bool {
         && text.trim_matches(|c: char| !c.is_ascii_alphanumeric()) == text
 }
 
-fn is_subdomain(text: &str) -> bool {
+#[doc(hidden)]
+pub fn is_subdomain(text: &str) -> bool {
     let is_part = |part: &str| {
         !part.is_empty()
             && part.trim_matches('-') == part

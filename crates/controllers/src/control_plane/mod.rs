@@ -53,7 +53,7 @@ pub async fn run(ctx: Arc<Context>) {
         .watch_host_templates()
         .watch_workloads(|cluster, change, own| match change {
             Change::Node(node) if !node.labels().contains_key(label::NODE_CONTROL_PLANE) => Vec::new(),
-            Change::Drain(_) => Vec::new(),
+            Change::Drain(_) | Change::Policy => Vec::new(),
             Change::Connection | Change::Node(_) | Change::StaticPod => own.keys_in(cluster, |_| true),
         })
         .run(reconcile)

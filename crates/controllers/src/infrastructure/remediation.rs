@@ -33,7 +33,7 @@ pub(super) async fn run(ctx: &Arc<Context>) {
         .watch(all::<Metal3Remediation>)
         .watch_workloads(|cluster, change, own| {
             own.keys(cluster.namespace.as_deref().unwrap_or_default(), |_| {
-                !matches!(change, Change::StaticPod)
+                !matches!(change, Change::StaticPod | Change::Policy)
             })
         })
         .run(reconcile)

@@ -14,6 +14,8 @@ mod enforcement;
 mod expected;
 mod fingerprint;
 mod holds;
+pub mod gate;
+pub mod job;
 mod ledger;
 mod order;
 mod overrides;

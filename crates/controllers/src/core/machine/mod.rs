@@ -61,7 +61,7 @@ pub async fn run(ctx: &Arc<Context>) {
                 own.keys_in(cluster, |machine| machine.spec.provider_id.as_deref() == provider_id(node))
             }
             Change::Drain(node) => own.keys_in(cluster, |machine| machine.node_name() == Some(node)),
-            Change::StaticPod => Vec::new(),
+            Change::StaticPod | Change::Policy => Vec::new(),
         })
         .run(reconcile)
         .await;
