@@ -13,6 +13,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::controllers::jobs::Jobs;
 use super::store::Store;
 
 pub struct Cluster {
@@ -33,6 +34,7 @@ pub struct State {
     /// The labels of each series of `apiserver_requested_deprecated_apis`.
     pub deprecated_requests: Vec<String>,
     pub hosts: BTreeMap<IpAddr, Software>,
+    pub jobs: Jobs,
     pub vip_holder: Option<IpAddr>,
     /// When each Node's kubelet last reached an API server.
     pub heartbeats: BTreeMap<String, Instant>,

@@ -35,6 +35,7 @@ use refit_planner::model::etcd::Etcd;
 use tokio_util::sync::CancellationToken;
 
 use self::cluster::{Cluster, Software, State};
+pub use self::controllers::jobs::{JobFate, JobRun};
 pub use self::hold::{Hold, Step};
 use self::kubeadm::Boot;
 use self::site::Site;
@@ -114,6 +115,16 @@ impl Rack {
             r#"group="{group}",removed_release="{release}",resource="{resource}",subresource="",version="{version}""#
         );
         self.change(|state| state.deprecated_requests.push(labels))
+    }
+
+    /// Decides how the Jobs of a hook or gate end from now on, those that hang included. Unless told, they succeed.
+    pub fn steer_jobs(&self, name: &str, fate: JobFate) -> Result<()> {
+        self.change(|state| state.jobs.steer(name, fate))
+    }
+
+    /// Every pod of a Job that has run, oldest first, even if it has been deleted since.
+    pub fn job_runs(&self) -> Vec<JobRun> {
+        self.look(|state| state.jobs.runs())
     }
 
     /// Every state that stacked etcd has been in and since when, oldest first.

@@ -32,6 +32,8 @@ kinds! {
     VOLUME_CLAIM = "v1" "PersistentVolumeClaim" "persistentvolumeclaims" true;
     DAEMON_SET = "apps/v1" "DaemonSet" "daemonsets" true;
     DEPLOYMENT = "apps/v1" "Deployment" "deployments" true;
+    JOB = "batch/v1" "Job" "jobs" true;
+    CEPH_CLUSTER = "ceph.rook.io/v1" "CephCluster" "cephclusters" true;
     BUDGET = "policy/v1" "PodDisruptionBudget" "poddisruptionbudgets" true;
     ROLE_BINDING = "rbac.authorization.k8s.io/v1" "ClusterRoleBinding" "clusterrolebindings" false;
     ROLE = "rbac.authorization.k8s.io/v1" "Role" "roles" true;

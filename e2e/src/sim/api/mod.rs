@@ -141,6 +141,9 @@ async fn handle(
 ) -> Result<Response, Failure> {
     server.authenticate()?;
     let unknown = || Failure::new(404, "NotFound", "the server could not find the requested resource");
+    if let Some(resources) = read::discover(uri.path()) {
+        return Ok(resources);
+    }
     let target = Target::parse(uri.path()).ok_or_else(unknown)?;
     // Without its etcd an API server accepts requests, and sits on them.
     let serving = server.cluster.until(|state| state.serves(server.address).then_some(()));
@@ -152,6 +155,7 @@ async fn handle(
         return match (target.subresource.as_str(), upgrade) {
             ("", _) if params.watch => Ok(read::watch(server, target, params)),
             ("", _) => server.cluster.read(|state| read::get(&state.store, &target, &params)),
+            ("log", _) if target.kind == POD => server.cluster.read(|state| read::log(state, &target)),
             ("portforward", Ok(upgrade)) if target.kind == POD => {
                 forward::open(server, &target, params.ports, upgrade).await
             }

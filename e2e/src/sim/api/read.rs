@@ -11,8 +11,9 @@ use serde_json::{Value, json};
 
 use super::status::Failure;
 use super::{Params, Server, Target};
+use crate::sim::cluster::State;
 use crate::sim::selector::{fields_match, labels_match};
-use crate::sim::store::{Change, Fields, Object, Store};
+use crate::sim::store::{Change, Fields, KINDS, Object, Store};
 
 /// How long a watch lasts if its client does not say.
 const WATCH_SECONDS: u64 = 1800;
@@ -34,6 +35,24 @@ pub fn get(store: &Store, target: &Target, params: &Params) -> Result<Response, 
         "items": items,
     });
     Ok(Json(list).into_response())
+}
+
+/// The kinds of one API version, if that is what the path names.
+pub fn discover(path: &str) -> Option<Response> {
+    let version = path.strip_prefix("/api/").or_else(|| path.strip_prefix("/apis/"))?;
+    let served = KINDS.iter().filter(|kind| kind.api_version == version).map(|kind| {
+        json!({
+            "name": kind.plural, "singularName": "", "kind": kind.name, "namespaced": kind.namespaced,
+            "verbs": ["create", "delete", "get", "list", "patch", "update", "watch"],
+        })
+    });
+    let resources: Vec<_> = served.collect();
+    let list = json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": version, "resources": resources});
+    (!resources.is_empty()).then(|| Json(list).into_response())
+}
+
+pub fn log(state: &State, target: &Target) -> Result<Response, Failure> {
+    Ok(state.jobs.log(&*find(&state.store, target)?).into_response())
 }
 
 pub fn watch(server: Server, target: Target, params: Params) -> Response {

@@ -42,7 +42,9 @@ fn sync(store: &mut Store, host: &mut Software, member_runs: bool) {
     for pod in store.list(POD).iter().filter(|pod| pod.node() == Some(&host.node)) {
         if pod.is_terminating() {
             store.remove(POD, pod);
-        } else if !pod.is_owned_by("Node") && (kubelet.network_plugin || pod["spec"]["hostNetwork"] == true) {
+        } else if !(pod.is_owned_by("Node") || pod.is_finished())
+            && (kubelet.network_plugin || pod["spec"]["hostNetwork"] == true)
+        {
             run(store, pod, true);
         }
     }

@@ -1,5 +1,6 @@
 //! What kubelets, kube-controller-manager and the scheduler do to a cluster's objects.
 
+pub mod jobs;
 mod kubelet;
 mod nodes;
 mod workloads;
@@ -38,6 +39,7 @@ fn pass(state: &mut State) {
         return;
     }
     nodes::monitor(state);
+    jobs::sync(state);
     let store = &mut state.store;
     workloads::schedule(store);
     workloads::sync_daemon_sets(store);

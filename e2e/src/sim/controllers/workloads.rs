@@ -99,7 +99,7 @@ pub fn owner(object: &Value) -> Value {
     })
 }
 
-fn pods_of(store: &Store, workload: &Value) -> Vec<Object> {
+pub fn pods_of(store: &Store, workload: &Value) -> Vec<Object> {
     let mut pods = store.list(POD);
     pods.retain(|pod| pod["metadata"]["ownerReferences"][0]["uid"] == workload["metadata"]["uid"]);
     pods
@@ -109,7 +109,7 @@ fn template_hash(workload: &Value) -> String {
     format!("{:08x}", fnv1a(workload["spec"]["template"].to_string().as_bytes()))
 }
 
-fn new_pod(workload: &Value, owner: Value) -> Value {
+pub fn new_pod(workload: &Value, owner: Value) -> Value {
     let suffix: String = std::iter::repeat_with(fastrand::lowercase).take(8).collect();
     let mut pod = workload["spec"]["template"].clone();
     pod["metadata"]["name"] = format!("{}-{suffix}", owner["name"].text()).into();
