@@ -10,6 +10,7 @@ mod hints;
 mod invocation;
 mod kubeconfig;
 mod logging;
+mod logs;
 mod manager;
 mod manifests;
 mod output;
@@ -39,6 +40,8 @@ enum Command {
     Apply(Box<apply::Args>),
     /// Show progress, the time left and what is being waited for
     Status(status::Args),
+    /// Print the output of the hook or gate that has failed, or else of the latest
+    Logs(logs::Args),
     /// Hold a rollout until it is resumed
     Pause(control::Args),
     /// Go on with a rollout that refit holds
@@ -82,6 +85,7 @@ async fn run(arguments: Vec<OsString>) -> Result<ExitCode> {
         Command::Plan(args) => plan::run(*args).await,
         Command::Apply(args) => apply::run(*args).await,
         Command::Status(args) => status::run(&args).await.map(done),
+        Command::Logs(args) => logs::run(&args).await.map(done),
         Command::Pause(args) => control::run(steer::Command::Pause, &args, None).await,
         Command::Resume(args) => control::run(steer::Command::Resume, &args, None).await,
         Command::Abort(args) => control::run(steer::Command::Abort, &args, None).await,

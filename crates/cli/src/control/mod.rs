@@ -92,7 +92,7 @@ pub async fn run(command: Command, args: &Args, upgrade: Option<&str>) -> Result
     output::print(&args.output.render(&report, ending)?).map(|()| code)
 }
 
-fn choose(wanted: Option<&str>, names: &[&str], namespace: &str) -> Result<String> {
+pub fn choose(wanted: Option<&str>, names: &[&str], namespace: &str) -> Result<String> {
     match (wanted, names) {
         (Some(name), _) if names.contains(&name) => Ok(name.into()),
         (Some(name), _) => bail!(status::no_such_cluster(name, names, Some(namespace))),

@@ -47,6 +47,12 @@ pub async fn facts(client: &Client, namespace: &str, inventory: &Inventory, apis
     Facts { holders, contents: contents.map_err(unanswered), etcd, apis, ..Facts::default() }
 }
 
+/// A connection to the cluster, made as for a plan.
+pub async fn visit(client: &Client, inventory: &Inventory) -> Fact<Visit> {
+    let api = Api::namespaced(client.clone(), &inventory.cluster.namespace().unwrap_or_default());
+    open(&Secrets { api, cluster: inventory.cluster.name_any() }, inventory).await
+}
+
 async fn open(secrets: &Secrets, inventory: &Inventory) -> Fact<Visit> {
     let [kubeconfig] = secrets.read("kubeconfig", ["value"]).await?;
     let machines: Vec<_> = inventory.machines.values().cloned().collect();
