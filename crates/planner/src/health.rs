@@ -172,11 +172,16 @@ pub fn allowance(check: &MachineHealthCheck, total: u32, healthy: u32) -> Result
 
 /// Says that an unhealthy Machine is not replaced for now, and why.
 pub(crate) fn kept(machine: &crate::Replica, why: Blocker) -> Blocker {
+    held(machine, "replaced", why)
+}
+
+/// Says that an unhealthy Machine is not `treated` for now, and why.
+pub fn held(machine: &crate::Replica, treated: &str, why: Blocker) -> Blocker {
     let cause = match why.object == machine.title() {
         true => why.message,
         false => format!("{}: {}", why.object, why.message),
     };
-    let message = format!("it is unhealthy, but is not replaced yet ({cause})");
+    let message = format!("it is unhealthy, but is not {treated} yet ({cause})");
     Blocker::new(Code::RemediationHeld, machine.title(), message, why.remedy)
 }
 

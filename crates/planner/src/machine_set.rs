@@ -6,6 +6,7 @@ use refit_api::cluster::DeletionOrder;
 use refit_api::keys;
 
 use crate::health::kept;
+use crate::policy::{Ask, Leave, Need, Reason};
 use crate::{Blocker, Code, Replica};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -21,6 +22,21 @@ pub struct State {
     pub max_in_flight: Option<usize>,
     /// Its MachineDeployment has a newer set, which replaces its Machines.
     pub superseded: bool,
+    pub leave: Leave,
+    /// Read only under a policy.
+    pub part: Part,
+}
+
+/// Its part in a MachineDeployment. A permit may come long after the set was scaled down, so the deployment's
+/// present wishes bound what the set deletes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Part {
+    #[default]
+    Standalone,
+    /// With the deployment's `replicas`.
+    Current(usize),
+    /// With the deployment's asks.
+    Old(Vec<Ask>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,21 +58,33 @@ pub enum Step {
 pub fn plan(state: &State) -> Step {
     let wait = || {
         let hold = state.hold.clone().filter(|_| state.replicas > state.machines.len());
-        hold.or_else(|| unavailable(&state.machines)).map(Step::Wait)
+        let permit = || (!surplus(state).is_empty()).then(|| state.leave.wait());
+        hold.or_else(|| Blocker::foremost(permit().into_iter().chain(unavailable(&state.machines))))
     };
-    change(state).or_else(wait).unwrap_or(Step::Settled)
+    change(state).or_else(|| wait().map(Step::Wait)).unwrap_or(Step::Settled)
+}
+
+/// The permits that it asks for.
+pub fn asks(state: &State) -> Vec<Ask> {
+    if !state.leave.is_governed() {
+        return Vec::new();
+    }
+    let mut asks: Vec<_> = surplus(state).into_iter().filter_map(|(_, ask)| ask).collect();
+    for ask in unhealthy(state).into_iter().flatten().map(to_remediate) {
+        if !asks.contains(&ask) {
+            asks.push(ask);
+        }
+    }
+    asks
 }
 
 /// [`plan`], less the search for what to wait for.
 pub(crate) fn change(state: &State) -> Option<Step> {
-    if state.machines.len() > state.replicas {
-        let staying = state.machines.iter().filter(|machine| !machine.deleting).count();
-        if staying > state.replicas {
-            let surplus = &in_deletion_order(&state.machines, state.order)[..staying - state.replicas];
-            return Some(Step::Delete {
-                machines: surplus.iter().map(|machine| machine.name.clone()).collect(),
-            });
-        }
+    let allowed = |ask: &Option<Ask>| ask.as_ref().is_none_or(|ask| state.leave.allows(ask));
+    let going = surplus(state).into_iter().filter(|(_, ask)| allowed(ask));
+    let machines: Vec<_> = going.map(|(machine, _)| machine.name.clone()).collect();
+    if !machines.is_empty() {
+        return Some(Step::Delete { machines });
     }
     // A Machine that is being deleted still has its host, so its replacement waits for it.
     let count = state.replicas.saturating_sub(state.machines.len());
@@ -66,18 +94,71 @@ pub(crate) fn change(state: &State) -> Option<Step> {
     remediate(state)
 }
 
+/// The Machines beyond `replicas`, with the permit that each takes.
+fn surplus(state: &State) -> Vec<(&Replica, Option<Ask>)> {
+    let State { machines, replicas, leave, .. } = state;
+    if machines.len() <= *replicas || machines.iter().filter(|it| !it.deleting).count() <= *replicas {
+        return Vec::new();
+    }
+    let mut line = in_deletion_order(machines, state.order);
+    let floor = match &state.part {
+        _ if !leave.is_governed() => {
+            return line[..line.len() - replicas].iter().map(|machine| (*machine, None)).collect();
+        }
+        Part::Current(wanted) => *replicas.max(wanted),
+        Part::Standalone | Part::Old(_) => *replicas,
+    };
+    let count = line.len().saturating_sub(floor);
+    // A policy may choose other Machines, but not at a greater cost in available ones.
+    let spare = line[..count].iter().filter(|machine| machine.available).count();
+    line.sort_by_cached_key(|machine| leave.order(machine));
+    let Part::Old(asks) = &state.part else {
+        let offered = leave.offer(&line, count, spare).into_iter();
+        return offered.map(|machine| (machine, Ask::to_retire(machine, Reason::Surplus))).collect();
+    };
+    let asked = |machine| asks.iter().find(|ask| ask.need == Need::Remove && ask.names(machine)).cloned();
+    let named = line.into_iter().filter_map(|machine| match machine.nodeless {
+        true => Some((machine, None)),
+        false => Some((machine, Some(asked(machine)?))),
+    });
+    named.take(count).collect()
+}
+
 /// `None` if no Machine awaits it.
 fn remediate(state: &State) -> Option<Step> {
+    let due = match unhealthy(state) {
+        Ok(due) => due,
+        Err(held) => return Some(Step::Wait(held)),
+    };
+    let first = due.first()?;
+    let allowed = due.iter().filter(|machine| state.leave.allows(&to_remediate(machine)));
+    let machines: Vec<_> = allowed.map(|machine| machine.name.clone()).collect();
+    Some(match machines.is_empty() {
+        true => Step::Wait(kept(first, state.leave.wait())),
+        false => Step::Remediate { machines },
+    })
+}
+
+fn to_remediate(machine: &Replica) -> Ask {
+    Ask::about(machine, Need::Remove, Reason::Remediation)
+}
+
+/// The unhealthy Machines that could go now, or why none can.
+fn unhealthy(state: &State) -> Result<Vec<&Replica>, Blocker> {
     let mut due: Vec<_> = state.machines.iter().filter(|machine| machine.awaits_remediation()).collect();
     // The newest have the least to lose.
-    due.sort_by_key(|machine| (!machine.marked, Reverse(machine.created), &machine.name));
-    let first = *due.first()?;
+    due.sort_by_key(|it| (state.leave.order(it), !it.marked, Reverse(it.created), &it.name));
+    let Some(&first) = due.first() else { return Ok(due) };
     let own = |message: String, remedy| Blocker::new(Code::RemediationHeld, first.title(), message, remedy);
 
     let in_flight = state.machines.iter().filter(|machine| machine.condemned && machine.deleting).count();
     let room = state.max_in_flight.map_or(usize::MAX, |most| most.saturating_sub(in_flight));
-    let superseded =
-        || own("it is outdated, and left to the rollout".into(), "let that go on, or delete the Machine");
+    let superseded = || {
+        let asked = matches!(&state.part, Part::Old(asks) if asks.iter().any(|ask| ask.names(first)));
+        state.leave.refusal().filter(|_| asked).unwrap_or_else(|| {
+            own("it is outdated, and left to the rollout".into(), "let that go on, or delete the Machine")
+        })
+    };
     let crowded = || {
         let message = format!("remediation.maxInFlight allows no more than the {in_flight} being deleted");
         own(message, "wait for those to go, or raise the limit")
@@ -87,12 +168,8 @@ fn remediate(state: &State) -> Option<Step> {
         .or_else(|| state.unreachable.clone())
         .or_else(|| state.hold.clone())
         .or_else(|| (room == 0).then(crowded));
-    Some(match hold {
-        Some(why) => Step::Wait(kept(first, why)),
-        None => {
-            Step::Remediate { machines: due.iter().take(room).map(|machine| machine.name.clone()).collect() }
-        }
-    })
+    due.truncate(room);
+    hold.map_or(Ok(due), |why| Err(kept(first, why)))
 }
 
 /// Whether the Machines of each [`rank`] are available.

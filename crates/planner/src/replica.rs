@@ -13,6 +13,8 @@ pub struct Replica {
     pub created: Timestamp,
     /// Known once it has a provider ID.
     pub host: Option<String>,
+    /// It has never had a Node, so nothing runs on it.
+    pub nodeless: bool,
     pub deleting: bool,
     /// The operator asked for this one to go first.
     pub marked: bool,
@@ -37,6 +39,8 @@ impl Replica {
             name: machine.name_any(),
             created: machine.creation_timestamp().map(|time| time.0).unwrap_or_default(),
             host: machine.spec.provider_id.as_deref().and_then(host_in).map(String::from),
+            // A move drops the status, but not the provider ID.
+            nodeless: machine.spec.provider_id.is_none() && machine.node_name().is_none(),
             deleting,
             marked: annotated(annotation::DELETE_MACHINE)
                 || (condemned && annotated(annotation::REMEDIATE_MACHINE)),

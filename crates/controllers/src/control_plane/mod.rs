@@ -19,7 +19,7 @@ use refit_api::control_plane::KubeadmControlPlane;
 use refit_api::keys::{annotation, finalizer, label};
 use refit_api::metal3::Metal3Machine;
 use refit_kubeadm::certificates::ClusterCertificates;
-use refit_planner::control_plane::{Progress, Step, plan};
+use refit_planner::control_plane::{Progress, Step, decide, plan};
 use refit_planner::{Blocker, Code};
 use refit_workload::Change;
 
@@ -51,6 +51,7 @@ pub async fn run(ctx: Arc<Context>) {
             |secret: &Secret, own| if secret.data.is_some() { own.keys_beside(secret) } else { Vec::new() },
         )
         .watch_host_templates()
+        .watch_policies()
         .watch_workloads(|cluster, change, own| match change {
             Change::Node(node) if !node.labels().contains_key(label::NODE_CONTROL_PLANE) => Vec::new(),
             Change::Drain(_) | Change::Policy => Vec::new(),
@@ -83,7 +84,11 @@ async fn reconcile(mut own: Arc<KubeadmControlPlane>, ctx: Arc<Context>) -> Resu
     let (now, deleting, mut seen) = (Timestamp::now(), objects::is_deleting(&*own), None);
     let outcome = match &cluster {
         Some(cluster) if deleting => take_down(&ctx, cluster, &own).await,
-        Some(cluster) => advance(&ctx, cluster, &mut own, &mut seen, now).await,
+        Some(cluster) => {
+            let outcome = advance(&ctx, cluster, &mut own, &mut seen, now).await;
+            let asks = seen.as_ref().map(|seen| decide(&seen.state).1).unwrap_or_default();
+            ctx.ask(cluster, &mut own, asks, outcome).await
+        }
         None => Ok((!deleting).then(|| not_ready(&own, "no Cluster refers to it yet"))),
     };
     if deleting && matches!(outcome, Ok(None)) {

@@ -9,6 +9,7 @@ use refit_api::cluster::Machine;
 use refit_api::control_plane::RemediationRecord;
 use refit_api::keys::{annotation, label};
 use refit_planner::control_plane::{self as planner, Departure, Etcd, Joined, Progress, State, Vip};
+use refit_planner::policy::Asker;
 use refit_planner::{Blocker, Code, Replica, node, words};
 use refit_workload::{Session, addons};
 
@@ -89,6 +90,7 @@ impl Pass<'_> {
                 .adopt_templates(self.cluster, own, template, None)
                 .await?
                 .or_else(|| own.spec.kubeadm_config_spec.unusable(own)),
+            leave: reader.leave(self.cluster, Asker::of(own)).await?,
             ..blank
         };
         Ok(Seen { state, machines, session, founded })

@@ -11,7 +11,8 @@ use refit_api::cluster::{Cluster, Machine, MachineDeployment, MachineSet};
 use refit_api::control_plane::KubeadmControlPlane;
 use refit_api::keys::{annotation, finalizer, label, label_value};
 use refit_api::unsupported::Unsupported;
-use refit_planner::machine_set::{State, Step, plan};
+use refit_planner::machine_set::{Part, State, Step, asks, plan};
+use refit_planner::policy::{Ask, Asker};
 use refit_planner::{Blocker, Code, Replica, revision};
 use refit_workload::Change;
 
@@ -33,7 +34,13 @@ pub async fn run(ctx: &Arc<Context>) {
         .watch(|control_plane: &KubeadmControlPlane, own| own.keys_beside(control_plane))
         .watch_host_templates()
         .watch(|template: &KubeadmConfigTemplate, own| own.keys(objects::namespace(template), |_| true))
-        .watch_spec(|deployment: &MachineDeployment, own| own.keys_beside(deployment))
+        .watch_part(
+            |it: &MachineDeployment| {
+                (it.metadata.generation, it.annotations().get(annotation::ASKS).cloned())
+            },
+            |deployment, own| own.keys_beside(deployment),
+        )
+        .watch_permits()
         .watch_workloads(|key, change, own| own.keys_in(key, |_| matches!(change, Change::Connection)))
         .run(reconcile)
         .await;
@@ -45,7 +52,11 @@ async fn reconcile(mut set: Arc<MachineSet>, ctx: Arc<Context>) -> Result<Action
         return ctx.report_paused(&set).await;
     }
     let outcome = match cluster.as_deref() {
-        Some(cluster) if !objects::is_deleting(&*set) => advance(&ctx, cluster, &mut set).await,
+        Some(cluster) if !objects::is_deleting(&*set) => {
+            let mut asks = Vec::new();
+            let outcome = advance(&ctx, cluster, &mut set, &mut asks).await;
+            ctx.ask(cluster, &mut set, asks, outcome).await
+        }
         cluster => {
             let home = (set.spec.cluster_name.as_str(), cluster);
             match workers::wind_up::<Machine, _>(&ctx, &set, home, finalizer::MACHINE_SET).await {
@@ -63,7 +74,12 @@ async fn reconcile(mut set: Arc<MachineSet>, ctx: Arc<Context>) -> Result<Action
     Ok(Action::await_change())
 }
 
-async fn advance(ctx: &Context, cluster: &Cluster, set: &mut Arc<MachineSet>) -> Result<Option<Blocker>> {
+async fn advance(
+    ctx: &Context,
+    cluster: &Cluster,
+    set: &mut Arc<MachineSet>,
+    asked: &mut Vec<Ask>,
+) -> Result<Option<Blocker>> {
     let edit = |set: &mut MachineSet| {
         objects::add_finalizer(set, finalizer::MACHINE_SET);
         set.labels_mut().insert(label::CLUSTER_NAME.into(), cluster.name_any());
@@ -80,10 +96,10 @@ async fn advance(ctx: &Context, cluster: &Cluster, set: &mut Arc<MachineSet>) ->
         }
     }
 
-    let (mut step, mut machines) = decide(ctx, ctx.cached(), cluster, set).await?;
+    let (mut step, mut machines) = decide(ctx, ctx.cached(), cluster, set, asked).await?;
     if matches!(step, Step::Create { .. } | Step::Delete { .. } | Step::Remediate { .. }) {
         ctx.ensure_current(&**set).await?;
-        (step, machines) = decide(ctx, ctx.live(), cluster, set).await?;
+        (step, machines) = decide(ctx, ctx.live(), cluster, set, asked).await?;
     }
     if !matches!(step, Step::Create { .. }) {
         Blueprint::abandon(ctx, set).await?;
@@ -106,6 +122,7 @@ async fn advance(ctx: &Context, cluster: &Cluster, set: &mut Arc<MachineSet>) ->
             ctx.defer_remediation(&machines, Some(&blocker)).await?;
             let own = objects::controller_of(&**set).is_none()
                 || blocker.code == Code::RemediationHeld
+                || !asked.is_empty()
                 || machines.len() < workers::replicas(set.spec.replicas);
             return Ok(own.then_some(blocker));
         }
@@ -119,6 +136,7 @@ async fn decide(
     reader: Reader<'_>,
     cluster: &Cluster,
     set: &MachineSet,
+    asked: &mut Vec<Ask>,
 ) -> Result<(Step, Vec<Arc<Machine>>)> {
     let mut machines = reader.of_cluster::<Machine>(cluster).await?;
     machines.retain(|machine| {
@@ -142,19 +160,32 @@ async fn decide(
         order: set.spec.deletion.order.unwrap_or_default(),
         machines: machines.iter().map(|machine| Replica::of(machine)).collect(),
         hold,
+        leave: reader.leave(cluster, Asker::of(set)).await?,
         ..Default::default()
     };
-    if state.machines.iter().any(Replica::awaits_remediation) {
+    let ailing = state.machines.iter().any(Replica::awaits_remediation);
+    if ailing {
         state.unreachable = ctx.workload(cluster).await?.err();
+    }
+    if (ailing || state.leave.is_governed()) && objects::owner_name::<MachineDeployment>(set).is_some() {
+        // Until its deployment has been read, nothing says that a Machine may go.
+        state.part = Part::Old(Vec::new());
         if let Some(deployment) = reader.owner::<MachineDeployment>(set).await? {
             let sets = reader.owned::<MachineSet>(cluster, &*deployment).await?;
             let current = revision::current(&deployment, sets.iter().map(|set| &**set), Timestamp::now());
-            state.superseded = current.is_some_and(|current| objects::name(current) != objects::name(set));
+            let is_current = current.map(|current| objects::name(current) == objects::name(set));
+            state.superseded = is_current == Some(false);
+            state.part = match is_current {
+                Some(true) => Part::Current(workers::replicas(deployment.spec.replicas)),
+                Some(false) | None => Part::Old(Asker::of(&*deployment).asked),
+            };
+            state.leave = state.leave.on_behalf_of(&*deployment);
             let replicas = deployment.spec.replicas.unwrap_or(1).unsigned_abs();
             // A limit that cannot be read allows nothing.
             state.max_in_flight = Some(deployment.spec.remediation.in_flight(replicas).unwrap_or(0) as usize);
         }
     }
+    *asked = asks(&state);
     Ok((plan(&state), machines))
 }
 

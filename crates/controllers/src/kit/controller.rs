@@ -52,10 +52,18 @@ impl<K: Kind> Controller<K> {
         self,
         affected: impl Fn(&O, &Cache<K>) -> Vec<ObjectRef<K>> + Send + 'static,
     ) -> Self {
+        self.watch_part(|other: &O| other.meta().generation, affected)
+    }
+
+    /// Like [`Self::watch`], but deaf to changes that leave this `part` of an `O` as it is.
+    pub fn watch_part<O: Kind, P: Clone + PartialEq + Send + 'static>(
+        self,
+        part: fn(&O) -> P,
+        affected: impl Fn(&O, &Cache<K>) -> Vec<ObjectRef<K>> + Send + 'static,
+    ) -> Self {
         let (others, seen) = (self.ctx.cache::<O>().store(), Mutex::new(HashMap::new()));
         self.watch(move |other: &O, own| {
-            let (key, revision) =
-                (ObjectRef::from_obj(other), (other.meta().uid.clone(), other.meta().generation));
+            let (key, revision) = (ObjectRef::from_obj(other), (other.meta().uid.clone(), part(other)));
             let same = match others.get(&key) {
                 Some(_) => seen.lock().insert(key, revision.clone()) == Some(revision),
                 None => seen.lock().remove(&key).is_none(),

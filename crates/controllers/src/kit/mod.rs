@@ -7,6 +7,7 @@ mod controller;
 mod error;
 mod metrics;
 pub mod objects;
+mod permits;
 mod policies;
 pub mod pool;
 mod read;

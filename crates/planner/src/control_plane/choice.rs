@@ -15,12 +15,15 @@ impl<'a> View<'a> {
     }
 
     pub(super) fn victim(&self) -> Option<&'a Machine> {
+        let leave = &self.state.leave;
         self.staying().min_by_key(|machine| {
             let domain = machine.failure_domain.as_ref();
             let in_known_domain = domain.is_some_and(|domain| self.state.failure_domains.contains(domain));
             (
-                (!machine.replica.marked, machine.outdated.is_none()),
+                (!machine.replica.marked || leave.keeps(&machine.replica), machine.outdated.is_none()),
                 (self.serves(machine), machine.replica.available),
+                // Only among equally healthy ones, since no other can go beside one that is unwell.
+                leave.order(&machine.replica),
                 // The minor furthest from the spec's first, which narrows the skew.
                 Reverse(
                     machine

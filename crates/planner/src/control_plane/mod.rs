@@ -8,6 +8,7 @@ mod choice;
 mod departure;
 mod fitness;
 mod handoff;
+mod permits;
 mod remediation;
 mod seats;
 mod state;
@@ -18,6 +19,7 @@ pub use self::handoff::Vip;
 use self::seats::Seats;
 pub use self::state::{Departure, Etcd, Joined, Machine, Progress, State, cause, outdated};
 use crate::membership::MemberId;
+use crate::policy::Ask;
 use crate::{Blocker, Code, health, skew};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,7 +64,13 @@ pub enum Step {
 }
 
 pub fn plan(state: &State) -> Step {
-    View { state, seats: state.seats() }.plan().unwrap_or_else(Step::Wait)
+    decide(state).0
+}
+
+/// [`plan`], with the permits that it asks for.
+pub fn decide(state: &State) -> (Step, Vec<Ask>) {
+    let view = View { state, seats: state.seats() };
+    view.gate(view.plan().unwrap_or_else(Step::Wait))
 }
 
 /// The state, with etcd's members matched to machines.
@@ -108,7 +116,8 @@ impl<'a> View<'a> {
 
     /// An outdated machine that need not wait for its turn.
     fn lost(&self) -> Option<&'a Machine> {
-        self.staying().find(|machine| machine.outdated.is_some() && self.is_lost(machine))
+        let lost = self.staying().filter(|machine| machine.outdated.is_some() && self.is_lost(machine));
+        lost.min_by_key(|machine| self.state.leave.order(&machine.replica))
     }
 
     fn initialize(&self) -> Result<Step, Blocker> {

@@ -49,7 +49,8 @@ impl<'a> View<'a> {
         let mut all: Vec<_> = self.staying().filter(|machine| machine.replica.condemned).collect();
         all.sort_by_key(|machine| {
             let replica = &machine.replica;
-            (!self.is_dead_weight(machine), self.serves(machine), !replica.marked, replica.created)
+            let order = self.state.leave.order(replica);
+            (!self.is_dead_weight(machine), order, self.serves(machine), !replica.marked, replica.created)
         });
         all
     }

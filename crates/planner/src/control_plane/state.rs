@@ -12,6 +12,7 @@ use super::Vip;
 use super::seats::Seats;
 use crate::deletion::Stage;
 use crate::membership::{Member, Membership};
+use crate::policy::Leave;
 use crate::{Blocker, Cause, Code, Health, Replica, kubeadm_config};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +32,7 @@ pub struct State {
     pub retries: ControlPlaneRemediation,
     /// The remediation that it last recorded as begun.
     pub remediating: Option<RemediationRecord>,
+    pub leave: Leave,
     pub now: Timestamp,
 }
 
@@ -130,6 +132,7 @@ impl State {
             hold: None,
             retries: own.spec.remediation.clone(),
             remediating: RemediationRecord::read(own, annotation::REMEDIATION_IN_PROGRESS),
+            leave: Leave::default(),
             now,
         })
     }

@@ -54,6 +54,7 @@ impl Pool {
             current: None,
             old: Vec::new(),
             hold: None,
+            leave: Default::default(),
         };
         let (invalid, pause, cause, wide) = (None, None, None, None);
         let (revisions, running) = Default::default();
@@ -246,6 +247,7 @@ impl Pool {
             unreachable: None,
             max_in_flight: Some(self.own.spec.remediation.in_flight(replicas).unwrap_or(0) as usize),
             superseded: self.state.current.as_ref().is_some_and(|current| current.name != set.name),
+            ..Default::default()
         }
     }
 

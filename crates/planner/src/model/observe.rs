@@ -52,6 +52,7 @@ impl World {
             hold: None,
             retries: Default::default(),
             remediating: None,
+            leave: Default::default(),
             now: self.now(),
         }
     }
@@ -84,7 +85,16 @@ impl World {
         }
         let hold = self.preflight(&object, &spec.template, raised);
         let (replicas, strategy) = (spec.replicas, spec.strategy);
-        Some(deployment::State { object, replicas, strategy, paused: false, current, old, hold })
+        Some(deployment::State {
+            object,
+            replicas,
+            strategy,
+            paused: false,
+            current,
+            old,
+            hold,
+            leave: Default::default(),
+        })
     }
 
     pub(super) fn set_state(&self, name: &str) -> Option<machine_set::State> {
@@ -99,6 +109,7 @@ impl World {
             superseded: !is_current(set) && self.sets.values().any(is_current),
             machines: self.owned_by(&owner).map(|(name, machine)| self.replica(name, machine)).collect(),
             hold: self.preflight(&format!("MachineSet/{name}"), &set.template, false),
+            ..Default::default()
         })
     }
 
@@ -158,6 +169,7 @@ impl World {
             name: name.into(),
             created,
             host: machine.node.clone(),
+            nodeless: machine.node.is_none(),
             deleting,
             marked: false,
             condemned: machine.condemned,

@@ -44,7 +44,8 @@ fn set(name: &str, machines: &str) -> Set {
 
 fn state(replicas: usize, old: Vec<Set>, current: Set) -> State {
     let (object, strategy) = ("MachineDeployment/blue".into(), Strategy::rolling(1, 0));
-    State { object, replicas, strategy, paused: false, current: Some(current), old, hold: None }
+    let leave = Default::default();
+    State { object, replicas, strategy, paused: false, current: Some(current), old, hold: None, leave }
 }
 
 fn scale(set: &str, replicas: usize) -> Step {

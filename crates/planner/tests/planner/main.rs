@@ -15,6 +15,7 @@ mod hooks;
 mod host;
 mod machine_set;
 mod outdated;
+mod permits;
 mod reboot;
 mod remediation;
 mod seeded;

@@ -35,6 +35,7 @@ pub async fn run(ctx: &Arc<Context>) {
         .watch(labelled::<MachineDeployment>)
         .watch(labelled::<MachineSet>)
         .watch(labelled::<Machine>)
+        .watch_policies()
         .watch_workloads(|key, change, _| {
             Vec::from_iter(matches!(change, Change::Connection).then(|| key.clone()))
         })
@@ -80,6 +81,7 @@ async fn reconcile(cluster: Arc<Cluster>, ctx: Arc<Context>) -> Result<Action> {
         deployments: ctx.cached().of_cluster(&cluster).await?,
         machines: ctx.cached().of_cluster(&cluster).await?,
         unreachable: ctx.workload(&cluster).await?.err(),
+        governed: ctx.cached().is_governed(&cluster).await?,
         blockers,
     };
     ctx.report(&cluster, |cluster| seen.report(cluster, Timestamp::now())).await?;

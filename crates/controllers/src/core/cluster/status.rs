@@ -9,6 +9,7 @@ use refit_api::control_plane::KubeadmControlPlane;
 use refit_api::metal3::Metal3Cluster;
 use refit_api::unsupported::Unsupported;
 use refit_planner::Blocker;
+use refit_planner::policy::Ledger;
 
 use crate::core::latch_legacy;
 use crate::kit::objects;
@@ -21,6 +22,8 @@ pub struct Seen {
     pub deployments: Vec<Arc<MachineDeployment>>,
     pub machines: Vec<Arc<Machine>>,
     pub unreachable: Option<Blocker>,
+    /// Whether it has a policy, which its ledger may outlast.
+    pub governed: bool,
     /// The Cluster's own, which come before those of its parts.
     pub blockers: Vec<Blocker>,
 }
@@ -115,9 +118,11 @@ impl Seen {
         let infrastructure = self.infrastructure.as_deref().and_then(Blocker::of);
         let control_plane = self.control_plane.as_deref().and_then(Blocker::of);
         let workers = self.deployments.iter().filter_map(|own| Blocker::of(&**own));
-        Blocker::foremost(
-            self.blockers.iter().cloned().chain(infrastructure).chain(control_plane).chain(workers),
-        )
+        let parts = infrastructure.into_iter().chain(control_plane).chain(workers);
+        let ledger = self.governed.then(|| Ledger::of(cluster).ok()).flatten();
+        let Ledger { halt, mut waiting, .. } = ledger.unwrap_or_default();
+        let own = waiting.remove(&objects::title(cluster));
+        Blocker::foremost(self.blockers.iter().cloned().chain(halt).chain(parts).chain(own))
     }
 }
 

@@ -15,7 +15,8 @@ use refit_api::control_plane::KubeadmControlPlane;
 use refit_api::keys::{annotation, finalizer, label, label_value};
 use refit_api::metal3::Metal3Machine;
 use refit_api::unsupported::Unsupported;
-use refit_planner::deployment::{Set, State, Step, Strategy, plan};
+use refit_planner::deployment::{Set, State, Step, Strategy, asks, plan};
+use refit_planner::policy::{Ask, Asker};
 use refit_planner::{Blocker, Replica, revision};
 use refit_workload::Change;
 
@@ -43,6 +44,7 @@ pub async fn run(ctx: &Arc<Context>) {
         .watch_spec(labelled::<KubeadmConfig>)
         .watch_spec(all::<Cluster>)
         .watch_host_templates()
+        .watch_permits()
         .watch(all::<KubeadmConfigTemplate>)
         .watch(|control_plane: &KubeadmControlPlane, own| own.keys_beside(control_plane))
         .watch_workloads(|key, change, own| own.keys_in(key, |_| matches!(change, Change::Connection)))
@@ -62,7 +64,11 @@ async fn reconcile(mut own: Arc<MachineDeployment>, ctx: Arc<Context>) -> Result
     }
     let now = Timestamp::now();
     let outcome = match cluster.as_deref() {
-        Some(cluster) if !objects::is_deleting(&*own) => advance(&ctx, cluster, &mut own, now).await,
+        Some(cluster) if !objects::is_deleting(&*own) => {
+            let mut asks = Vec::new();
+            let outcome = advance(&ctx, cluster, &mut own, &mut asks, now).await;
+            ctx.ask(cluster, &mut own, asks, outcome).await
+        }
         cluster => {
             let home = (own.spec.cluster_name.as_str(), cluster);
             match workers::wind_up::<MachineSet, _>(&ctx, &own, home, finalizer::MACHINE_DEPLOYMENT).await {
@@ -121,6 +127,7 @@ async fn advance(
     ctx: &Context,
     cluster: &Cluster,
     own: &mut Arc<MachineDeployment>,
+    asked: &mut Vec<Ask>,
     now: Timestamp,
 ) -> Result<Option<Blocker>> {
     let strategy = Strategy::of(own)?;
@@ -139,11 +146,11 @@ async fn advance(
     };
     *own = ctx.update(own, edit).await?;
 
-    let (mut step, mut seen) = decide(ctx, ctx.cached(), cluster, own, now).await?;
+    let (mut step, mut seen) = decide(ctx, ctx.cached(), cluster, own, asked, now).await?;
     loop {
         if !matches!(step, Step::Wait(_) | Step::Settled) {
             ctx.ensure_current(&**own).await?;
-            (step, seen) = decide(ctx, ctx.live(), cluster, own, now).await?;
+            (step, seen) = decide(ctx, ctx.live(), cluster, own, asked, now).await?;
         }
         let sets = Sets::new(ctx, own, strategy, seen.all(), now);
         let named = |name: &str| seen.all().find(|set| objects::name(*set) == name);
@@ -170,6 +177,7 @@ async fn decide(
     reader: Reader<'_>,
     cluster: &Cluster,
     own: &MachineDeployment,
+    asked: &mut Vec<Ask>,
     now: Timestamp,
 ) -> Result<(Step, Seen)> {
     let seen = Seen::read(reader, cluster, own).await?;
@@ -199,7 +207,9 @@ async fn decide(
         current: current.pop(),
         old,
         hold,
+        leave: reader.leave(cluster, Asker::of(own)).await?,
     };
+    *asked = asks(&state);
     Ok((plan(&state), seen))
 }
 

@@ -15,8 +15,11 @@ use crate::kit::{Context, Result, objects, pool};
 /// Upstream's field manager, so that what it applied can be removed.
 const MANAGER: &str = "capi-machinedeployment";
 
-/// Annotations that hold a copy of the object that bears them, and so do not pass to a set.
-const OF_ONE_OBJECT: [&str; 3] = [
+/// Annotations that copy or speak for the object that bears them, and so do not pass to a set.
+const OF_ONE_OBJECT: [&str; 6] = [
+    annotation::ASKS,
+    annotation::APPROVED,
+    annotation::APPROVED_BY,
     "kubectl.kubernetes.io/last-applied-configuration",
     "cluster.x-k8s.io/conversion-data",
     refit_api::conversion::ANNOTATION,

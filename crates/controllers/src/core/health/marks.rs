@@ -5,11 +5,12 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::{ApiResource, DynamicObject};
-use refit_api::cluster::{Machine, MachineHealthCheck, RemediationTemplateRef};
+use refit_api::cluster::{Cluster, Machine, MachineHealthCheck, RemediationTemplateRef};
 use refit_api::conditions::{Conditions, EXTERNALLY_REMEDIATED, HEALTH_CHECK_SUCCEEDED, OWNER_REMEDIATED};
 use refit_api::metal3::{Metal3Remediation, Metal3RemediationTemplate};
-use refit_planner::Blocker;
-use refit_planner::health::{Finding, Symptom, covers};
+use refit_planner::health::{Finding, Symptom, covers, held};
+use refit_planner::policy::{Ask, Asker, Need, Reason};
+use refit_planner::{Blocker, Replica};
 use serde_json::json;
 
 use super::Patient;
@@ -19,8 +20,8 @@ use crate::kit::{Context, Result, objects, pool};
 /// Writes the verdict, and with `remediate` asks for a remedy. Returns why none could be asked for.
 pub(super) async fn write(
     ctx: &Context,
-    check: &MachineHealthCheck,
-    Patient { machine, shown, .. }: &Patient,
+    (cluster, check): (&Cluster, &MachineHealthCheck),
+    Patient { machine, shown, shared, .. }: &Patient,
     remediate: bool,
     now: Timestamp,
 ) -> Result<Option<Blocker>> {
@@ -38,13 +39,21 @@ pub(super) async fn write(
     {
         ctx.announce(&*written, "MachineMarkedUnhealthy", why.clone());
     }
-    let Some(template) = external.filter(|_| remediate) else { return Ok(None) };
-    let missing = request(ctx, check, template, machine).await?;
-    let verdict = missing.as_ref().map_or(Verdict::new(false, "WaitingForRemediation"), |blocker| {
-        Verdict::new(false, "RemediationTemplateNotFound").because(blocker.to_string())
-    });
+    let Some(template) = external.filter(|_| remediate) else {
+        if !(*shared && matches!(shown, Finding::Unhealthy(..))) {
+            ctx.record_asks(&written, None).await?;
+        }
+        return Ok(None);
+    };
+    let (ask, obstacle) = request(ctx, (cluster, check), template, &written).await?;
+    let verdict = match (&obstacle, &ask) {
+        (None, _) => Verdict::new(false, "WaitingForRemediation"),
+        (Some(why), None) => Verdict::new(false, "RemediationTemplateNotFound").because(why.to_string()),
+        (Some(why), Some(_)) => Verdict::new(false, "RemediationDeferred").because(why.to_string()),
+    };
+    let written = ctx.record_asks(&written, ask.map(|ask| vec![ask])).await?;
     ctx.report(&written, |machine| machine.set(EXTERNALLY_REMEDIATED, verdict, now)).await?;
-    Ok(missing)
+    Ok(obstacle)
 }
 
 /// Takes back a verdict that no check stands behind any more. It would keep the Machine unready for good,
@@ -58,6 +67,7 @@ pub async fn lift_if_unchecked(ctx: &Context, machine: Arc<Machine>) -> Result<A
         return Ok(machine);
     }
     withdraw(ctx, &machine).await?;
+    let machine = ctx.record_asks(&machine, None).await?;
     let all = [HEALTH_CHECK_SUCCEEDED, OWNER_REMEDIATED, EXTERNALLY_REMEDIATED];
     ctx.report(&machine, |machine| pool::clear_conditions(machine, &all)).await
 }
@@ -89,20 +99,33 @@ fn set_verdict(machine: &mut Machine, finding: &Finding, now: Timestamp) {
     machine.set(HEALTH_CHECK_SUCCEEDED, verdict, now);
 }
 
-/// Makes the Machine's Metal3Remediation, if it has none. Returns why the template cannot be used.
+/// Makes the Machine's Metal3Remediation, if it has none. Returns the permit that this takes, and why it
+/// cannot be made.
 async fn request(
     ctx: &Context,
-    check: &MachineHealthCheck,
+    (cluster, check): (&Cluster, &MachineHealthCheck),
     template: &RemediationTemplateRef,
     machine: &Machine,
-) -> Result<Option<Blocker>> {
+) -> Result<(Option<Ask>, Option<Blocker>)> {
     let (namespace, name) = (objects::namespace(machine), objects::name(machine));
     if ctx.cached().get::<Metal3Remediation>(namespace, name).await?.is_some() {
-        return Ok(None);
+        return Ok((None, None));
     }
     let from = template.reference();
     if let Err(unusable) = ctx.cached().follow::<Metal3RemediationTemplate>(check, &from).await? {
-        return Ok(Some(unusable));
+        return Ok((None, Some(unusable)));
+    }
+    let replica = Replica::of(machine);
+    let ask = Ask::about(&replica, Need::Reboot, Reason::Remediation);
+    let mut leave = ctx.cached().leave(cluster, Asker::of(machine)).await?;
+    if leave.is_governed() && leave.allows(&ask) {
+        ctx.ensure_current(machine).await?;
+    }
+    if leave.allows(&ask) {
+        leave = ctx.live().leave(cluster, Asker::of(machine)).await?;
+    }
+    if !leave.allows(&ask) {
+        return Ok((Some(ask), Some(held(&replica, "rebooted", leave.wait()))));
     }
     let stored = ctx.raw::<Metal3RemediationTemplate>(namespace, &from.name).await?;
     let mut request = DynamicObject::new(name, &ApiResource::erase::<Metal3Remediation>(&()))
@@ -111,7 +134,9 @@ async fn request(
     request.labels_mut().extend(pool::inherited_labels(&machine.spec.cluster_name, machine));
     request.annotations_mut().extend(pool::cloned_from(&from));
     request.owner_references_mut().push(objects::owner_reference(machine, false));
-    ctx.create_raw::<Metal3Remediation>("manager", &request).await.map(|()| None)
+    ctx.create_raw::<Metal3Remediation>("manager", &request).await?;
+    // The ask stays until the cache shows the request, so that the issuer always sees one of them.
+    Ok((leave.is_governed().then_some(ask), None))
 }
 
 pub(super) async fn withdraw(ctx: &Context, machine: &Machine) -> Result<()> {

@@ -30,6 +30,7 @@ pub async fn run(ctx: &Arc<Context>) {
         .watch(|cluster: &Cluster, own| {
             own.keys(objects::namespace(cluster), |check| check.spec.cluster_name == objects::name(cluster))
         })
+        .watch_policies()
         .watch(beside::<Machine>)
         .watch(beside::<Metal3Machine>)
         .watch_spec(beside::<MachineHealthCheck>)
@@ -48,6 +49,8 @@ struct Patient {
     finding: Finding,
     /// The gravest finding of all the checks that cover it. They share one condition, so each writes this.
     shown: Finding,
+    /// Another of those checks asks for reboots.
+    shared: bool,
 }
 
 async fn reconcile(own: Arc<MachineHealthCheck>, ctx: Arc<Context>) -> Result<Action> {
@@ -81,7 +84,7 @@ async fn reconcile(own: Arc<MachineHealthCheck>, ctx: Arc<Context>) -> Result<Ac
         Some(blocker) => Err(blocker),
         None => allowance(&own, count(&patients, |_| true), count(&patients, is_healthy)),
     };
-    let outcome = treat(&ctx, &own, &patients, &allowed, now).await;
+    let outcome = treat(&ctx, &cluster, &own, &patients, &allowed, now).await;
     ctx.conclude(&own, outcome, |own, blocker| report(own, &patients, &allowed, blocker, now)).await?;
     let due = |patient: &Patient| if let Finding::Undecided { due } = patient.finding { due } else { None };
     Ok(look_again(now, patients.iter().map(due)))
@@ -123,7 +126,9 @@ async fn examine(
         let by = |check: &MachineHealthCheck| judged(check, node.as_deref());
         let finding = by(own);
         let shown = active.iter().map(|check| by(check)).max().unwrap_or_else(|| finding.clone());
-        patients.push(Patient { machine, finding, shown });
+        let reboots = |check: &MachineHealthCheck| check.spec.remediation.template_ref.is_some();
+        let shared = active.iter().any(|check| check.uid() != own.uid() && reboots(check));
+        patients.push(Patient { machine, finding, shown, shared });
     }
     Ok((patients, session.err().filter(|_| sight == Sight::Lost)))
 }
@@ -131,6 +136,7 @@ async fn examine(
 /// Marks every Machine, and says why an unhealthy one is left as it is.
 async fn treat(
     ctx: &Context,
+    cluster: &Cluster,
     own: &MachineHealthCheck,
     patients: &[Patient],
     allowed: &Result<u32, Blocker>,
@@ -139,7 +145,7 @@ async fn treat(
     let mut blockers = Vec::new();
     for patient in patients {
         let ill = matches!(patient.finding, Finding::Unhealthy(..));
-        blockers.extend(marks::write(ctx, own, patient, ill && allowed.is_ok(), now).await?);
+        blockers.extend(marks::write(ctx, (cluster, own), patient, ill && allowed.is_ok(), now).await?);
         // Machines that are merely starting count toward the limit too, which is no cause for alarm.
         blockers
             .extend(allowed.clone().err().filter(|blocker| ill || blocker.code != Code::TooManyUnhealthy));

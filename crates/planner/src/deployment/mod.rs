@@ -1,9 +1,12 @@
 //! Moving a MachineDeployment's replicas from its old MachineSets to the current one.
 
+mod permits;
+
 use kube::ResourceExt;
 use refit_api::cluster::{DeletionOrder, DeploymentStrategyType, MachineDeployment};
 
 use crate::machine_set::{RANKS, rank, unavailable};
+use crate::policy::{Ask, Leave};
 use crate::{Blocker, Code, Replica, words};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,6 +22,7 @@ pub struct State {
     pub old: Vec<Set>,
     /// Why a Machine of the current template could not be created or could not join.
     pub hold: Option<Blocker>,
+    pub leave: Leave,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -165,6 +169,11 @@ pub fn plan(state: &State) -> Step {
         .unwrap_or(Step::Settled)
 }
 
+/// The permits that it asks for. It goes on asking until its sets have acted on them.
+pub fn asks(state: &State) -> Vec<Ask> {
+    View::of(state).asks()
+}
+
 /// [`plan`], less the search for what to wait for and the clearing of empty sets.
 pub(crate) fn change(state: &State) -> Option<Step> {
     View::of(state).change()
@@ -186,7 +195,14 @@ impl<'a> View<'a> {
         Self { state, replicas: state.replicas, strategy: state.strategy, current, old }
     }
 
+    fn asks(&self) -> Vec<Ask> {
+        if self.state.leave.is_governed() { self.wishes().asks() } else { Vec::new() }
+    }
+
     fn change(&self) -> Option<Step> {
+        if self.state.leave.is_governed() {
+            return self.permitted_change();
+        }
         match self.rollout_hold() {
             None => self.forget_missing().or_else(|| self.size_current()).or_else(|| self.retire()),
             // Nothing is given up for a replacement that cannot come, but `replicas` still counts.
@@ -214,9 +230,25 @@ impl<'a> View<'a> {
         self.old.iter().find_map(|set| set.scale(set.survivors()))
     }
 
-    fn size_current(&self) -> Option<Step> {
+    /// How many Machines the old sets leave to the current one.
+    fn room(&self) -> usize {
         let taken: usize = self.old.iter().map(Counted::footprint).sum();
-        let room = (self.replicas + self.strategy.max_surge()).saturating_sub(taken);
+        (self.replicas + self.strategy.max_surge()).saturating_sub(taken)
+    }
+
+    /// How many must stay available in a rollout.
+    fn floor(&self) -> usize {
+        self.replicas.saturating_sub(self.strategy.max_unavailable())
+    }
+
+    /// How many of `old` Machines a lower `replicas` leaves over. A surge Machine makes no other surplus.
+    fn surplus(&self, old: usize) -> usize {
+        let current = self.current.as_ref().map_or(0, |set| set.replicas);
+        (old + current.saturating_sub(self.strategy.max_surge())).saturating_sub(self.replicas)
+    }
+
+    fn size_current(&self) -> Option<Step> {
+        let room = self.room();
         let Some(set) = &self.current else {
             return Some(Step::CreateSet { replicas: room.min(self.replicas) });
         };
@@ -229,16 +261,16 @@ impl<'a> View<'a> {
     }
 
     fn retire(&self) -> Option<Step> {
-        self.shrink_old(self.replicas.saturating_sub(self.strategy.max_unavailable()), usize::MAX)
+        self.shrink_old(self.floor(), usize::MAX)
     }
 
     fn scale_in(&self) -> Option<Step> {
-        let current = self.current.as_ref().and_then(|set| set.scale(set.replicas.min(self.replicas)));
-        // Only what a lower `replicas` leaves over. A surge Machine that turns available retires no other.
-        let old: usize = self.old.iter().map(|set| set.replicas).sum();
-        let surge =
-            self.current.as_ref().map_or(0, |set| set.replicas.saturating_sub(self.strategy.max_surge()));
-        current.or_else(|| self.shrink_old(self.replicas, (old + surge).saturating_sub(self.replicas)))
+        let surplus = self.surplus(self.old.iter().map(|set| set.replicas).sum());
+        self.scale_current_in().or_else(|| self.shrink_old(self.replicas, surplus))
+    }
+
+    fn scale_current_in(&self) -> Option<Step> {
+        self.current.as_ref().and_then(|set| set.scale(set.replicas.min(self.replicas)))
     }
 
     fn scale_while_paused(&self) -> Option<Step> {
@@ -279,7 +311,10 @@ impl<'a> View<'a> {
         let (unhealthy, others): (Vec<_>, Vec<_>) = old
             .chain(self.state.current.iter().flat_map(|set| &set.machines))
             .partition(|machine| machine.awaits_remediation());
-        let blockers = unavailable(others).into_iter().chain(by_sets).chain(unavailable(unhealthy));
+        let leave = &self.state.leave;
+        let permit = self.asks().iter().any(|ask| !leave.allows(ask)).then(|| leave.wait());
+        let blockers =
+            unavailable(others).into_iter().chain(permit).chain(by_sets).chain(unavailable(unhealthy));
         let catching_up = incomplete().map(|set| {
             let message = format!("it is scaling to {}", words::count(set.replicas, "machine"));
             let remedy = "if this lasts, read the MachineSet's conditions";
