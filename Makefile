@@ -17,7 +17,7 @@ lab: ## Create that cluster and keep it up for kubectl, until Ctrl-C
 	@$(DEMO) --keep
 
 test: ## Run unit tests, model tests and the scenarios on simulated hosts; needs no root; QUICK=1 for fewer scenarios
-	@hack/provide.sh packages curl
+	@hack/provide.sh packages age curl
 	REFIT_QUICK=$(QUICK) $(CARGO) test --workspace --no-fail-fast
 
 e2e: ## Run the lab scenarios on real hosts, as root; SCENARIO=word picks those with that in their names

@@ -3,18 +3,22 @@
 #
 #   provide.sh kubernetes VERSION   kubeadm, kubelet, kubectl and the control plane
 #   provide.sh etcd                 etcd, for the management API server
+#   provide.sh seaweedfs            weed, an S3 server for the tests of snapshots
 #   provide.sh host-os              the Debian tree that lab hosts boot (needs root)
 #   provide.sh packages NAME...     system packages: installs them, or says how; prints nothing
 #   provide.sh cache                where all this is kept
 #
 # Binaries come from PATH if the right version is there, else from conda-forge if micromamba, mamba or
-# conda is installed, else from the projects' own releases, checked against their published SHA-256.
+# conda is installed, else from the projects' own releases, checked against their published checksums.
 set -euo pipefail
 
 cache=${REFIT_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/refit}
 kubernetes_releases=${REFIT_KUBERNETES_RELEASES:-https://dl.k8s.io/release}
 etcd_releases=${REFIT_ETCD_RELEASES:-https://github.com/etcd-io/etcd/releases/download}
 etcd_release=v3.5.21
+seaweedfs_releases=${REFIT_SEAWEEDFS_RELEASES:-https://github.com/seaweedfs/seaweedfs/releases/download}
+# Exactly this one, since another may listen on ports that the tests do not know to close.
+seaweedfs_release=4.18
 kubernetes_programs=(kubeadm kubectl kubelet kube-apiserver kube-controller-manager kube-proxy kube-scheduler)
 host_packages=systemd,systemd-sysv,dbus,cloud-init,containerd,runc,keepalived,iproute2,iptables,curl
 host_packages+=,containernetworking-plugins,etcd-server,etcd-client,procps,busybox-static,conntrack
@@ -59,8 +63,9 @@ download() {
     die "cannot download $1: check the network, or install micromamba"
 }
 
+# verify FILE SUM [PROGRAM]
 verify() {
-  [[ $(sha256sum <"$1") == "$2  -" ]] || die "${1##*/} does not match its published checksum; nothing was kept"
+  [[ $("${3:-sha256sum}" <"$1") == "$2  -" ]] || die "${1##*/} does not match its published checksum; nothing was kept"
 }
 
 # from_conda DIR PACKAGE...
@@ -128,6 +133,20 @@ get_etcd() {
   rm "$dir/$name.tar.gz"
 }
 
+get_seaweedfs() {
+  local dir=$1 name
+  from_conda "$dir" "seaweedfs==$seaweedfs_release" && return
+  say "downloading SeaweedFS $seaweedfs_release"
+  name=linux_$(architecture).tar.gz
+  download "$seaweedfs_releases/$seaweedfs_release/$name" "$dir/$name"
+  # The project publishes no other checksum.
+  download "$seaweedfs_releases/$seaweedfs_release/$name.md5" "$dir/sum"
+  verify "$dir/$name" "$(cut -d' ' -f1 "$dir/sum")" md5sum
+  mkdir "$dir/bin"
+  tar --extract --no-same-owner --file "$dir/$name" --directory "$dir/bin" weed
+  rm "$dir/$name"
+}
+
 get_host_os() {
   ((EUID == 0)) || die "the hosts' operating system can only be built as root"
   packages mmdebstrap debian-archive-keyring
@@ -166,8 +185,9 @@ case ${1:-} in
     cached "kubernetes-${BASH_REMATCH[1]}" bin get_kubernetes "${BASH_REMATCH[1]}"
     ;;
   etcd) cached etcd bin get_etcd ;;
+  seaweedfs) cached "seaweedfs-$seaweedfs_release" bin get_seaweedfs ;;
   host-os) cached "host-os-$(cksum <<<"$host_packages" | cut -d' ' -f1)" root get_host_os ;;
   packages) packages "${@:2}" ;;
   cache) echo "$cache" ;;
-  *) die "usage: $0 kubernetes VERSION | etcd | host-os | packages NAME... | cache" ;;
+  *) die "usage: $0 kubernetes VERSION | etcd | seaweedfs | host-os | packages NAME... | cache" ;;
 esac

@@ -27,7 +27,7 @@ pub fn run(args: &Args, mut command: Command) -> Result<()> {
 pub fn for_kubectl(words: &[String], mut root: Command) -> Result<()> {
     root.build();
     let (last, before) = words.split_last().map_or(("", words), |(last, before)| (last, before));
-    let command = before.iter().find_map(|word| root.find_subcommand(word)).unwrap_or(&root);
+    let command = before.iter().fold(&root, |command, word| command.find_subcommand(word).unwrap_or(command));
     let flags = || command.get_arguments().filter(|flag| !flag.is_hide_set());
     let long = |flag: &clap::Arg| Some(format!("--{}", flag.get_long()?));
     let awaiting_value = flags().filter(|flag| flag.get_action().takes_values()).find(|flag| {

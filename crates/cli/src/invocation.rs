@@ -36,6 +36,10 @@ pub fn subcommand_first(mut arguments: Vec<OsString>) -> Vec<OsString> {
     match arguments.get(end) {
         None => arguments.clear(),
         Some(word) if word == "help" => drop(arguments.drain(..end)),
+        Some(word) if word == "etcd" => {
+            let group = arguments.remove(end);
+            return [group].into_iter().chain(subcommand_first(arguments)).collect();
+        }
         Some(_) => arguments[..=end].rotate_right(1),
     }
     arguments
@@ -62,6 +66,7 @@ mod tests {
             ("--contexts a status", "--contexts a status"),
             ("-n a help status", "help status"),
             ("-n a --help", "--help -n a"),
+            ("-n a etcd -ojson list c", "etcd list -n a -ojson c"),
             ("-n", ""),
         ] {
             let moved = subcommand_first(typed.split(' ').map(Into::into).collect());

@@ -6,6 +6,7 @@ mod confirm;
 mod connect;
 mod control;
 mod convert;
+mod etcd;
 mod hints;
 mod invocation;
 mod kubeconfig;
@@ -52,6 +53,9 @@ enum Command {
     Retry(control::Args),
     /// Take a rollout back, where that is safe
     Rollback(control::RollbackArgs),
+    /// Take, list and restore snapshots of a cluster
+    #[command(subcommand)]
+    Etcd(Box<etcd::Command>),
     /// Print v1alpha3, v1alpha4 and v1beta1 manifests as v1beta2
     Convert(convert::Args),
     /// Run the controllers and the webhooks
@@ -93,6 +97,7 @@ async fn run(arguments: Vec<OsString>) -> Result<ExitCode> {
         Command::Rollback(args) => {
             control::run(steer::Command::Rollback, &args.common, args.upgrade.as_deref()).await
         }
+        Command::Etcd(command) => etcd::run(*command).await,
         Command::Convert(args) => convert::run(&args).map(done),
         Command::Manager(args) => {
             let outcome = manager::run(*args).await;

@@ -6,6 +6,7 @@ pub mod ipam;
 pub mod kit;
 pub mod manager;
 pub mod manifests;
+pub mod snapshot;
 pub mod survey;
 pub mod upgrade;
 pub mod webhooks;

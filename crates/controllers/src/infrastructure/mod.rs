@@ -13,6 +13,7 @@ mod reuse;
 
 use std::sync::Arc;
 
+pub(crate) use self::moving::OUR_PAUSE;
 use crate::kit::Context;
 
 pub async fn run(ctx: Arc<Context>) {

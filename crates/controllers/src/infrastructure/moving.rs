@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::kit::{Context, Result, objects};
 
 /// Upstream's mark on the pauses that are the provider's, and not an operator's.
-const OUR_PAUSE: &str = "metal3.io/capm3";
+pub const OUR_PAUSE: &str = "metal3.io/capm3";
 
 pub async fn pause(ctx: &Context, host: &Host) -> Result<()> {
     if objects::is_annotated(&**host, HOST_PAUSED) && !objects::is_annotated(&**host, BLOCK_MOVE) {

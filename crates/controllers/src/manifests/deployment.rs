@@ -24,7 +24,7 @@ pub(super) fn manifests(installation: Installation) -> Vec<Manifest> {
 }
 
 fn deployment(installation: Installation, replicas: u32) -> Value {
-    json!({
+    let mut deployment = json!({
         "apiVersion": "apps/v1",
         "kind": "Deployment",
         "metadata": installation.local_metadata(installation.deployment()),
@@ -51,7 +51,14 @@ fn deployment(installation: Installation, replicas: u32) -> Value {
                 },
             },
         },
-    })
+    });
+    if installation.roles().contains(&Role::Upgrade) {
+        // A snapshot passes through files, since etcd's database would not fit in memory.
+        let pod = &mut deployment["spec"]["template"]["spec"];
+        pod["volumes"] = json!([{ "name": "scratch", "emptyDir": {} }]);
+        pod["containers"][0]["volumeMounts"] = json!([{ "name": "scratch", "mountPath": "/tmp" }]);
+    }
+    deployment
 }
 
 fn container(installation: Installation) -> Value {

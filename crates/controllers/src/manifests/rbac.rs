@@ -1,5 +1,7 @@
 //! What the manager may do: a ClusterRole for each role, so that one that is not run can be left unbound.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
 };
@@ -28,6 +30,7 @@ use serde_json::{Value, json};
 use super::installation::Installation;
 use super::{Manifest, served_kinds};
 use crate::manager::Role;
+use crate::snapshot;
 
 const READ: &[&str] = &["get", "list", "watch"];
 const ADD: &[&str] = &["get", "list", "watch", "create"];
@@ -55,7 +58,7 @@ pub(super) fn manifests(installation: Installation) -> Vec<Manifest> {
         ("rbac/webhooks.yaml".into(), webhooks.concat())
     }));
     manifests.extend(installation.roles().into_iter().map(|role| {
-        let rules = [role_rules(role), runtime_rules(role)].concat();
+        let rules = [role_rules(role), snapshot_rules(role), runtime_rules(role)].concat();
         (format!("rbac/{role}.yaml"), grant(installation, Scope::Cluster, &role.to_string(), &rules))
     }));
     manifests
@@ -184,6 +187,21 @@ fn role_rules(role: Role) -> Vec<PolicyRule> {
             may::<Secret>(&["get"]),
         ],
     }
+}
+
+/// Apart from the role's own, since it must start whether or not these kinds are served.
+fn snapshot_rules(role: Role) -> Vec<PolicyRule> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for kind in snapshot::kinds().into_iter().filter(|_| role == Role::Upgrade) {
+        groups.entry(kind.group).or_default().push(kind.plural);
+    }
+    let list = |(group, plurals)| PolicyRule {
+        api_groups: Some(vec![group]),
+        resources: Some(plurals),
+        verbs: vec!["list".into()],
+        ..Default::default()
+    };
+    groups.into_iter().map(list).collect()
 }
 
 /// `create` can be limited to names only because the manager creates these by PUT and by server-side

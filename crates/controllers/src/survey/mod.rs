@@ -14,6 +14,7 @@ use refit_planner::inventory::Inventory;
 use refit_planner::words;
 
 pub use self::objects::{Error, Listing, kinds, listing, objects};
+pub(crate) use self::objects::{Failure, list};
 pub use self::workload::visit;
 
 /// For each request to the management API server, which may have to call a conversion webhook.

@@ -35,7 +35,7 @@ pub enum Error {
 }
 
 #[derive(Debug, PartialEq)]
-enum Failure {
+pub(crate) enum Failure {
     NotServed,
     Forbidden,
     Unauthorized,
@@ -121,7 +121,11 @@ struct Page {
     items: Vec<Map<String, Value>>,
 }
 
-async fn list(client: &Client, kind: &ApiResource, namespace: Option<&str>) -> Result<Vec<Value>, Failure> {
+pub(crate) async fn list(
+    client: &Client,
+    kind: &ApiResource,
+    namespace: Option<&str>,
+) -> Result<Vec<Value>, Failure> {
     let (mut objects, mut params) = (Vec::new(), ListParams::default().limit(PAGE));
     loop {
         let Page { metadata, items } = page(client, kind, namespace, &params).await?;

@@ -9,14 +9,11 @@ use refit_planner::checks::{Etcd, Fact, Facts, Gap};
 use refit_planner::control_plane::Vip;
 use refit_planner::forecast::Holders;
 use refit_planner::inventory::Inventory;
-use refit_planner::{Health, node, words};
+use refit_planner::{node, words};
 use refit_workload::Visit;
 
 use super::DEADLINE;
 use crate::kit;
-
-/// The first has to open a tunnel to each member, which on a busy host outlasts a request's deadline.
-const ETCD_ATTEMPTS: usize = 3;
 
 pub async fn facts(client: &Client, namespace: &str, inventory: &Inventory, apis: bool) -> Facts {
     let secrets =
@@ -65,15 +62,7 @@ async fn etcd(secrets: &Secrets, visit: &Visit, inventory: &Inventory) -> Fact<E
     }
     let [cert, key] = secrets.read("etcd", ["tls.crt", "tls.key"]).await?;
     let client = visit.session().etcd(&KeyPair { cert, key }).map_err(unanswered)?;
-    let nodes = visit.control_plane_nodes();
-    let mut answer = client.examine(&nodes).await;
-    for _ in 1..ETCD_ATTEMPTS {
-        let heard = |etcd: &Etcd| etcd.membership.voters().all(|it| !matches!(it.health, Health::Unknown(_)));
-        if !answer.as_ref().is_ok_and(heard) {
-            answer = client.examine(&nodes).await;
-        }
-    }
-    answer.map_err(unanswered)
+    client.examine_patiently(&visit.control_plane_nodes()).await.map_err(unanswered)
 }
 
 fn unanswered(error: refit_workload::Error) -> Gap {

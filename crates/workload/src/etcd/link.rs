@@ -16,10 +16,12 @@ use rustls::ClientConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_util::task::AbortOnDropHandle;
+use tonic::Streaming;
 use tonic::client::Grpc;
 use tonic::transport::{Channel, Endpoint};
 use tonic_prost::ProstCodec;
 
+use super::proto::Empty;
 use crate::tunnel::{self, Failure, Tunnel};
 
 const CLIENT_PORT: u16 = 2379;
@@ -49,7 +51,7 @@ struct Line {
     unanswered_since: Option<Instant>,
 }
 
-struct Link {
+pub(super) struct Link {
     channel: Channel,
     _tunnel: Tunnel,
 }
@@ -112,6 +114,21 @@ impl Links {
         line.unanswered_since.get_or_insert_with(Instant::now);
         line.link.clone()
     }
+}
+
+/// A stream over a link of its own, so that it crowds out no survey. It ends when the link is dropped.
+pub(super) async fn stream<A: Message + Default + 'static>(
+    client: kube::Client,
+    node: String,
+    tls: Arc<ClientConfig>,
+    method: &'static str,
+) -> Result<(Link, Streaming<A>), Failure> {
+    let link = dial(client, node, tls).await?;
+    let mut grpc = Grpc::new(link.channel.clone());
+    grpc.ready().await?;
+    let (request, path) = (tonic::Request::new(Empty {}), PathAndQuery::from_static(method));
+    let answer = grpc.server_streaming(request, path, ProstCodec::default()).await;
+    Ok((link, answer.map_err(|status| status.message().to_owned())?.into_inner()))
 }
 
 fn issue(ca: &KeyPair) -> Result<ClientConfig, Failure> {

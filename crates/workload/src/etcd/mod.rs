@@ -2,6 +2,7 @@
 
 mod link;
 pub mod proto;
+mod snapshot;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,12 +16,15 @@ use rustls::ClientConfig;
 
 pub(crate) use self::link::Links;
 use self::proto::*;
+pub use self::snapshot::Download;
 use crate::{Error, Session};
 
 /// A dead member costs each survey this long. Taking a slow one for unknown only makes refit wait.
 const READ_DEADLINE: Duration = Duration::from_secs(3);
 /// Above etcd's own limit for a proposal, 7 s, so that its verdict is heard.
 const WRITE_DEADLINE: Duration = Duration::from_secs(10);
+/// The first has to open a tunnel to each member, which on a busy host outlasts a request's deadline.
+const ATTEMPTS: usize = 3;
 
 pub struct Etcd<'a> {
     session: &'a Session,
@@ -67,6 +71,19 @@ impl Etcd<'_> {
             }
         }
         Err(failure)
+    }
+
+    /// As [`Self::examine`], for a caller that has only just connected and will not ask again.
+    pub async fn examine_patiently(&self, nodes: &[String]) -> Result<checks::Etcd, Error> {
+        let heard =
+            |etcd: &checks::Etcd| etcd.membership.voters().all(|it| !matches!(it.health, Health::Unknown(_)));
+        let mut answer = self.examine(nodes).await;
+        for _ in 1..ATTEMPTS {
+            if !answer.as_ref().is_ok_and(heard) {
+                answer = self.examine(nodes).await;
+            }
+        }
+        answer
     }
 
     /// `leader` is the Node of the present leader, the only member that takes this request.
@@ -117,7 +134,7 @@ fn alarm(error: &str) -> Option<String> {
 }
 
 fn describe(member: proto::Member, nodes: &[String], answers: &[Result<StatusResponse, Error>]) -> Member {
-    let is_own = |status: &&StatusResponse| status.header.as_ref().is_some_and(|h| h.member_id == member.id);
+    let is_own = |status: &&StatusResponse| status.member_id() == member.id;
     let health = match answers.iter().flatten().find(is_own) {
         None => Health::Unknown(match nodes.iter().zip(answers).find(|(node, _)| **node == member.name) {
             Some((_, Err(error))) => format!("does not answer ({})", words::quote(&error.to_string())),

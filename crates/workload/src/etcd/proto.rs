@@ -6,6 +6,7 @@ pub const MEMBER_ADD: &str = "/etcdserverpb.Cluster/MemberAdd";
 pub const MEMBER_LIST: &str = "/etcdserverpb.Cluster/MemberList";
 pub const MEMBER_REMOVE: &str = "/etcdserverpb.Cluster/MemberRemove";
 pub const MOVE_LEADER: &str = "/etcdserverpb.Maintenance/MoveLeader";
+pub const SNAPSHOT: &str = "/etcdserverpb.Maintenance/Snapshot";
 pub const STATUS: &str = "/etcdserverpb.Maintenance/Status";
 
 /// A request without fields, or an answer whose fields do not matter.
@@ -16,6 +17,8 @@ pub struct Empty {}
 pub struct ResponseHeader {
     #[prost(uint64, tag = "2")]
     pub member_id: u64,
+    #[prost(int64, tag = "3")]
+    pub revision: i64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -63,6 +66,12 @@ pub struct MoveLeaderRequest {
 }
 
 #[derive(Clone, PartialEq, Message)]
+pub struct SnapshotResponse {
+    #[prost(bytes = "vec", tag = "3")]
+    pub blob: Vec<u8>,
+}
+
+#[derive(Clone, PartialEq, Message)]
 pub struct StatusResponse {
     #[prost(message, optional, tag = "1")]
     pub header: Option<ResponseHeader>,
@@ -74,4 +83,14 @@ pub struct StatusResponse {
     /// Alarms, and the lack of a leader.
     #[prost(string, repeated, tag = "8")]
     pub errors: Vec<String>,
+}
+
+impl StatusResponse {
+    pub fn member_id(&self) -> u64 {
+        self.header.as_ref().map_or(0, |header| header.member_id)
+    }
+
+    pub fn revision(&self) -> i64 {
+        self.header.as_ref().map_or(0, |header| header.revision)
+    }
 }

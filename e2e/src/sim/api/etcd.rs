@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use aws_lc_rs::digest::{SHA256, digest};
 use axum::Router;
 use axum::extract::{Request, State};
+use axum::response::IntoResponse;
 use axum::routing::{MethodRouter, post};
 use prost::Message;
 use refit_planner::model::etcd::{Etcd, Refusal};
@@ -13,6 +15,7 @@ use tonic::server::Grpc;
 use tonic_prost::ProstCodec;
 
 use crate::sim::cluster::{Cluster, Member};
+use crate::sim::store::KINDS;
 
 #[derive(Clone)]
 struct Server {
@@ -27,6 +30,7 @@ pub fn router(cluster: Arc<Cluster>, member: Member) -> Router {
         .route(proto::MEMBER_ADD, unary(Server::add))
         .route(proto::MEMBER_REMOVE, unary(Server::remove))
         .route(proto::MOVE_LEADER, unary(Server::move_leader))
+        .route(proto::SNAPSHOT, post(snapshot))
         .with_state(Server { cluster, member })
 }
 
@@ -41,6 +45,16 @@ where
         });
         Grpc::new(ProstCodec::default()).unary(answer, request).await
     })
+}
+
+async fn snapshot(State(server): State<Server>, request: Request) -> impl IntoResponse {
+    let answer = tower::service_fn(move |_: tonic::Request<Empty>| {
+        let pieces = server
+            .database()
+            .map(|pieces| pieces.into_iter().map(|blob| Ok(proto::SnapshotResponse { blob })));
+        std::future::ready(pieces.map(|pieces| tonic::Response::new(futures::stream::iter(pieces))))
+    });
+    Grpc::new(ProstCodec::default()).server_streaming(answer, request).await
 }
 
 /// Real ids use all 64 bits, where the model counts from one. The mapping is its own inverse.
@@ -65,7 +79,10 @@ impl Server {
             let id = wire_id(self.member.id);
             let alarms = state.etcd_alarm.iter().map(|alarm| format!("memberID:{id} alarm:{alarm} "));
             Ok(proto::StatusResponse {
-                header: Some(proto::ResponseHeader { member_id: id }),
+                header: Some(proto::ResponseHeader {
+                    member_id: id,
+                    revision: state.store.revision().cast_signed(),
+                }),
                 version: self.member.version.clone(),
                 leader: leader.map_or(0, wire_id),
                 errors: leader
@@ -75,6 +92,19 @@ impl Server {
                     .chain(alarms)
                     .collect(),
             })
+        })
+    }
+
+    /// The objects as JSON, in whole pages as a real database is, and then their SHA-256. No etcd could restore it.
+    fn database(&self) -> Result<Vec<Vec<u8>>, Status> {
+        const PAGE: usize = 4096;
+        self.cluster.read(|state| {
+            self.admit(state.etcd.as_ref())?;
+            let objects = KINDS.iter().flat_map(|kind| state.store.list(kind));
+            let mut file = objects.map(|object| format!("{object}\n")).collect::<String>().into_bytes();
+            file.resize(file.len().next_multiple_of(PAGE), 0);
+            let hash = digest(&SHA256, &file);
+            Ok(file.chunks(8 * PAGE).chain([hash.as_ref()]).map(Vec::from).collect())
         })
     }
 
