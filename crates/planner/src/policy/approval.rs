@@ -16,22 +16,31 @@ pub fn is_approved(object: &impl ResourceExt, fingerprint: &str) -> bool {
 /// The approval that a machine lacks, or without one the stage. The owner's counts for all its machines, and
 /// where machines are approved, any one of them opens the stage.
 pub fn approval_of(policy: &UpgradePolicy, owner: &Owner<'_>, machine: Option<&Machine>) -> Option<Blocker> {
-    let (approval, fingerprint) = (policy.spec.approval?, fingerprint(owner));
+    let fingerprint = fingerprint(owner);
     let by_machine = match machine {
         Some(machine) => is_approved(machine, &fingerprint),
         None => owner.machines.iter().any(|machine| is_approved(*machine, &fingerprint)),
     };
     let by_owner = owner.annotation(annotation::APPROVED) == Some(&fingerprint);
-    let machine = machine.filter(|_| approval == Approval::Machine).map(ResourceExt::name_any);
-    let approved = by_owner || (approval == Approval::Machine && by_machine);
-    (!approved).then(|| pending(&owner.title(), machine.as_deref(), &fingerprint))
+    let machine = machine.map(ResourceExt::name_any);
+    judge(policy.spec.approval, (by_owner, by_machine), (&owner.title(), machine.as_deref()), &fingerprint)
+        .err()
 }
 
-pub(super) fn pending(owner: &str, machine: Option<&str>, fingerprint: &str) -> Blocker {
-    let (object, what, flag) = match machine {
+pub(super) fn judge(
+    approval: Option<Approval>,
+    (by_owner, by_machine): (bool, bool),
+    (owner, machine): (&str, Option<&str>),
+    fingerprint: &str,
+) -> Result<(), Blocker> {
+    let each = approval == Some(Approval::Machine);
+    if approval.is_none() || by_owner || (each && by_machine) {
+        return Ok(());
+    }
+    let (object, what, flag) = match machine.filter(|_| each) {
         Some(machine) => (format!("Machine/{machine}"), "replacement", format!("--machine {machine}")),
         None => (owner.into(), "rollout", format!("--stage {owner}")),
     };
     let message = format!("its {what} (fingerprint {fingerprint}) has not been approved");
-    Blocker::new(Code::ApprovalPending, object, message, format!("run `refit approve {flag}`"))
+    Err(Blocker::new(Code::ApprovalPending, object, message, format!("run `refit approve {flag}`")))
 }

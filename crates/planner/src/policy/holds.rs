@@ -4,9 +4,10 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 use refit_api::cluster::Machine;
-use refit_api::keys::{annotation, label};
+use refit_api::keys::label;
 use refit_api::policy::{LocalData, UpgradePolicy};
 
+use crate::checks::accepts_loss;
 use crate::inventory::{Inventory, title};
 use crate::upgrade::{self, Record};
 use crate::{Blocker, Code};
@@ -35,6 +36,6 @@ pub fn accepts_data(policy: &UpgradePolicy, inventory: &Inventory, machine: &Mac
     let code = Code::LocalData.to_string();
     let running = upgrade::active(inventory).filter(|upgrade| Record::of(upgrade).is_some());
     policy.spec.local_data == Some(LocalData::Allow)
-        || machine.annotations().get(annotation::ACKNOWLEDGED) == Some(&code)
+        || accepts_loss(machine)
         || running.is_some_and(|upgrade| upgrade.spec.acknowledged.contains(&code))
 }

@@ -67,6 +67,9 @@ pub struct Run {
     /// When `plan` last changed.
     pub changed: Timestamp,
     pub phase: Phase,
+    /// The version that the control plane had, for the hooks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
     /// A stage has ended with new machines, as one that was taken back may not.
     pub replaced: bool,
     /// The hooks of the whole cluster that have succeeded.
@@ -94,6 +97,10 @@ pub struct Stage {
     pub since: Timestamp,
     /// When its youngest outdated machine was created. Older machines are not of its making.
     pub after: Timestamp,
+    /// It has been approved at some time.
+    pub approved: bool,
+    /// Its owner is held for good, so no run waits for it.
+    pub aborted: bool,
     /// A machine has been let go or surged in this run.
     pub begun: bool,
     /// A new machine has come through, so the next need not go alone.

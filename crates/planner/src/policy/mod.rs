@@ -15,6 +15,7 @@ mod expected;
 mod fingerprint;
 pub mod gate;
 mod holds;
+mod issuer;
 pub mod job;
 mod leave;
 mod ledger;
@@ -31,6 +32,10 @@ pub use self::enforcement::enforced;
 pub use self::expected::Expected;
 pub use self::fingerprint::{fingerprint, plan_of};
 pub use self::holds::{accepts_data, hold_of};
+pub use self::issuer::{
+    Admission, ClusterFacts, Member, News, Note, Outside, Peer, Pool, SnapshotOrder, State, Step, plan,
+    wave_of,
+};
 pub use self::leave::{Asker, Leave};
 pub use self::ledger::{Halted, Ledger, Permit, Phase, Progress, Run, Snapshot, Stage};
 pub use self::order::{budget, pool_order, pool_rank};

@@ -1,0 +1,213 @@
+//! Reading the issuer's facts from a cluster's objects.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
+use refit_api::cluster::{Machine, MachineSet};
+use refit_api::keys::annotation;
+use refit_api::policy::UpgradePolicy;
+use refit_api::upgrade::{ClusterUpgradeSpec, OwnerKind};
+
+use super::{Admission, ClusterFacts, Member, Pool, wave_of};
+use crate::checks::{Contents, Disks};
+use crate::deployment::Strategy;
+use crate::inventory::{Inventory, title};
+use crate::policy::{
+    Ask, Asks, Expected, Ledger, Need, Shut, Stage, Windows, accepts_data, budget, enforced, fingerprint,
+    hold_of, is_approved, override_of, plan_of, pool_order, validate,
+};
+use crate::progress::Hold;
+use crate::upgrade::{self, Owner, Patience};
+use crate::{Blocker, Code, Replica, words};
+
+impl ClusterFacts {
+    /// `remediated` names the Machines that have a Metal3Remediation. No machine is kept until [`Self::mind`].
+    pub fn of(
+        policy: &UpgradePolicy,
+        inventory: &Inventory,
+        ledger: &Ledger,
+        remediated: &BTreeSet<String>,
+    ) -> Self {
+        let (cluster, now, owners) = (&inventory.cluster, inventory.time(), pool_order(policy, inventory));
+        let upgrades = || inventory.upgrades.values().map(AsRef::as_ref);
+        let expected = Expected::of(&policy.spec, inventory);
+        let mut facts = Self {
+            cluster: cluster.name_any(),
+            fault: validate(policy).into_iter().next().or_else(|| enforced(inventory).err()),
+            budget: budget(policy, inventory),
+            pools: Vec::new(),
+            plan: plan_of(inventory),
+            wave: wave_of(&policy.spec, cluster),
+            retry: cluster.annotations().get(annotation::RETRY).cloned(),
+            creating: inventory.control_plane.as_ref().is_some_and(|own| !own.initialized()),
+            stages_left: upgrades().any(upgrade::has_stages_left),
+            aborted: upgrades().filter_map(upgrade::aborted_at).max(),
+            whole: admission(policy, inventory, expected.whole),
+            removal: admission(policy, inventory, expected.removal),
+        };
+        let mut strays = inventory.machines.clone();
+        for mut owner in owners {
+            let mut pool = pool(&owner, remediated);
+            for member in &pool.members {
+                strays.remove(&member.name);
+            }
+            if let Some(stage) = Stage::of(&pool, &facts, ledger, now) {
+                owner.machines.retain(|machine| created(machine) >= stage.after);
+                let seconds = policy.spec.machine_timeout_seconds;
+                let seconds = seconds.unwrap_or(ClusterUpgradeSpec::DEFAULT_MACHINE_TIMEOUT_SECONDS);
+                // Only a ClusterUpgrade has made a promise about the patch, and it sees to that itself.
+                let patience = Patience { since: stage.since, seconds, any_patch: true };
+                (pool.failure, pool.deadline) = (owner.failure(patience, now), owner.next_deadline(patience));
+            }
+            facts.pools.push(pool);
+        }
+        let member = |machine: &Machine| member(machine, remediated);
+        for set in inventory.sets.values().filter(|set| deployment_of(set).is_none()) {
+            let own =
+                strays.extract_if(.., |_, machine| is_owned_by(&**machine, "MachineSet", &set.name_any()));
+            let replicas =
+                set.spec.replicas.filter(|_| set.metadata.deletion_timestamp.is_none()).unwrap_or(0);
+            let mut pool = Pool {
+                title: title(&**set),
+                replicas: replicas.try_into().unwrap_or(0),
+                members: own.map(|(_, machine)| member(&machine)).collect(),
+                ..Pool::default()
+            };
+            pool.hear(&**set);
+            facts.pools.push(pool);
+        }
+        // Nothing replaces these, but they can be down, and be rebooted.
+        let members = strays.values().map(|machine| member(machine)).collect();
+        facts.pools.push(Pool { title: facts.title(), members, ..Pool::default() });
+        facts
+    }
+
+    /// Finds the machines that must stay, from the workload cluster's Nodes and, while [busy](Self::is_busy),
+    /// its volumes. `Err` says why those are not known.
+    pub fn mind(
+        &mut self,
+        policy: &UpgradePolicy,
+        inventory: &Inventory,
+        contents: Result<&Contents, &Blocker>,
+    ) {
+        let nodes: BTreeMap<_, _> =
+            contents.into_iter().flat_map(|it| &it.nodes).map(|node| (node.name_any(), &**node)).collect();
+        let disks = self.is_busy().then(|| Disks::of(inventory, contents.ok()));
+        for member in self.pools.iter_mut().flat_map(|pool| &mut pool.members) {
+            let Some(machine) = inventory.machines.get(&member.name) else { continue };
+            let loss = || {
+                let disks = disks.as_ref().filter(|_| !accepts_data(policy, inventory, machine))?;
+                disks.loss(machine, self.budget)
+            };
+            let unknown = || {
+                let why = contents.err().filter(|_| member.node.is_some())?;
+                Some(Blocker { code: Code::WorkloadUnreachable, ..why.clone() })
+            };
+            let node = member.node.as_ref().and_then(|name| nodes.get(name).copied());
+            member.kept = hold_of(policy, machine, node).or_else(loss).or_else(unknown);
+        }
+    }
+}
+
+impl Pool {
+    fn hear(&mut self, asker: &impl ResourceExt) {
+        // A paused object's asks are of any age, and a seat given to one would stay empty.
+        match Asks::of(asker).filter(|_| !asker.annotations().contains_key(annotation::PAUSED)) {
+            Some(Asks { asks, .. }) => self.asks.extend(asks),
+            None => self.behind = true,
+        }
+    }
+}
+
+fn pool(owner: &Owner<'_>, remediated: &BTreeSet<String>) -> Pool {
+    let (inventory, fingerprint) = (owner.inventory, fingerprint(owner));
+    let member = |machine: &&Machine| Member {
+        outdated: owner.is_outdated(machine),
+        approved: is_approved(*machine, &fingerprint),
+        ..member(machine, remediated)
+    };
+    let going = !owner.raw["metadata"]["deletionTimestamp"].is_null();
+    let holder_has_ended = || upgrade::active(inventory).map(title).as_deref() != owner.holder();
+    let mut pool = Pool {
+        title: owner.title(),
+        control_plane: owner.kind == OwnerKind::KubeadmControlPlane,
+        generation: owner.raw["metadata"]["generation"].as_i64().unwrap_or_default(),
+        replicas: if going { 0 } else { owner.replicas },
+        version: Some(owner.revision().version).filter(|version| !version.is_empty()),
+        paused: owner.is_paused(),
+        aborted: Hold::of(owner)
+            .is_some_and(|it| it == Hold::Abort || (it == Hold::Upgrade && holder_has_ended())),
+        on_delete: going || owner.deployment().is_some_and(|own| Strategy::of(own) == Ok(Strategy::OnDelete)),
+        approved: owner.annotation(annotation::APPROVED) == Some(&fingerprint),
+        members: owner.machines.iter().map(member).collect(),
+        fingerprint,
+        ..Pool::default()
+    };
+    if let Some(own) = owner.deployment() {
+        let sets = || inventory.sets.values().filter(|set| deployment_of(set) == Some(owner.name));
+        pool.hear(own);
+        sets().for_each(|set| pool.hear(&**set));
+        let mut reported = Blocker::of(own).into_iter().chain(sets().filter_map(|set| Blocker::of(&**set)));
+        pool.awaits_control_plane =
+            reported.any(|it| matches!(it.code, Code::ControlPlaneNotStable | Code::VersionSkew));
+    } else if let Some(own) = &inventory.control_plane {
+        pool.hear(&**own);
+    }
+    pool
+}
+
+fn member(machine: &Machine, remediated: &BTreeSet<String>) -> Member {
+    let Replica { name, created, host, deleting, condemned, available, .. } = Replica::of(machine);
+    let is_reboot = |ask: &Ask| ask.need == Need::Reboot;
+    Member {
+        // Once the reboots have failed, it is left to its owner, and its Metal3Remediation only waits.
+        rebooting: remediated.contains(&name) && !condemned,
+        asks_reboot: Asks::of(machine).is_some_and(|own| own.asks.iter().any(is_reboot)),
+        node: machine.node_name().map(Into::into),
+        version: machine.spec.version.clone(),
+        name,
+        created,
+        host,
+        deleting,
+        available,
+        ..Member::default()
+    }
+}
+
+fn admission(policy: &UpgradePolicy, inventory: &Inventory, takes: SignedDuration) -> Admission {
+    let (cluster, now) = (&inventory.cluster, inventory.time());
+    let windows = match Windows::of(policy) {
+        Ok(windows) => windows,
+        Err(blocker) => return Admission::Shut { blocker, opens: None },
+    };
+    match windows.admit(cluster, now, takes) {
+        Err(Shut { blocker, opens }) => Admission::Shut { blocker, opens },
+        Ok(start_by) => {
+            let lift = override_of(cluster, now)
+                .ok()
+                .flatten()
+                .filter(|_| windows.fit(&Ok(None), now, takes).is_err());
+            let lifted = lift.map(|lift| {
+                let by = lift.by.map(|by| format!(" of {}", words::quote(&by))).unwrap_or_default();
+                format!("the override{by} until {:.0}: {}", lift.until.0, words::quote(&lift.reason))
+            });
+            Admission::Open { start_by, lifted }
+        }
+    }
+}
+
+fn created(machine: &Machine) -> Timestamp {
+    machine.creation_timestamp().map(|time| time.0).unwrap_or_default()
+}
+
+fn deployment_of(set: &MachineSet) -> Option<&str> {
+    set.owner_references()
+        .iter()
+        .find(|owner| owner.kind == "MachineDeployment")
+        .map(|owner| owner.name.as_str())
+}
+
+fn is_owned_by(object: &impl ResourceExt, kind: &str, name: &str) -> bool {
+    object.owner_references().iter().any(|owner| owner.kind == kind && owner.name == name)
+}

@@ -1,0 +1,104 @@
+//! A cluster's whole rollout, from the first outdated machine to the clean-up.
+
+use jiff::SignedDuration;
+use refit_api::policy::{Moment, UpgradePolicySpec};
+
+use super::{Look, News, later};
+use crate::policy::{Phase, Run, job};
+use crate::{Blocker, Code};
+
+impl Look<'_> {
+    pub(super) fn follow_run(&mut self) {
+        let (facts, now) = (self.facts, self.now);
+        let has_work = facts.pools.iter().any(|pool| !pool.paused && pool.due().next().is_some());
+        let is_due = (has_work || facts.stages_left) && !facts.creating;
+        // An owner stays held after an abort, which must not end every later run too.
+        let mut held = false;
+        for pool in &facts.pools {
+            if let Some(stage) = self.step.ledger.stages.get_mut(&pool.title) {
+                held |= !std::mem::replace(&mut stage.aborted, pool.aborted) && pool.aborted;
+            }
+        }
+        let slot = &mut self.step.ledger.run;
+        if slot.as_ref().is_none_or(|run| run.phase == Phase::Waiting) && !is_due {
+            *slot = None;
+            return;
+        }
+        let run = slot.get_or_insert_with(|| Run { started: now, changed: now, ..Run::default() });
+        if run.plan != facts.plan {
+            (run.plan, run.changed) = (facts.plan.clone(), now);
+        }
+        let aborted = held || facts.aborted.is_some_and(|time| time > run.started);
+        if aborted && matches!(run.phase, Phase::Rolling | Phase::Completed) {
+            run.phase = Phase::Aborted;
+            self.step.chores.extend(job::stop_hooks(&self.outside.sight));
+        }
+    }
+
+    /// Runs the last hooks once no stage is left, and then ends the run.
+    pub(super) fn finish_run(&mut self) {
+        let ledger = &mut self.step.ledger;
+        let Some(run) = &mut ledger.run else { return };
+        if run.phase == Phase::Rolling
+            && !self.facts.stages_left
+            && ledger.stages.values().all(|it| it.aborted)
+        {
+            run.phase = Phase::Completed;
+        }
+        let (phase, replaced) = (run.phase, run.replaced);
+        let (after, how) = match phase {
+            Phase::Waiting | Phase::Rolling => return,
+            // Nothing is migrated after a change that was taken back in time.
+            Phase::Completed if !replaced => (Ok(()), "with no machine replaced"),
+            Phase::Completed => (self.cluster_hooks(Moment::AfterCluster), "well"),
+            Phase::Aborted => (Ok(()), "by an abort"),
+        };
+        match after.and_then(|()| self.cluster_hooks(Moment::Cleanup)) {
+            Err(blocker) => self.wait(&self.facts.title(), blocker),
+            Ok(()) => {
+                self.step.ledger.run = None;
+                self.step.ledger.stages.values_mut().for_each(|stage| stage.begun = false);
+                self.note(News::RolloutEnded, format!("the rollout has ended {how}"));
+            }
+        }
+    }
+
+    /// Whether the plan has rested for long enough that all of a commit has arrived.
+    pub(super) fn gathered(&mut self) -> Result<(), Blocker> {
+        let Some(run) = &self.step.ledger.run else { return Ok(()) };
+        let seconds = self.spec.gather_seconds.unwrap_or(UpgradePolicySpec::DEFAULT_GATHER_SECONDS);
+        let until = later(run.changed, SignedDuration::from_secs(seconds.into()));
+        if self.now >= until {
+            return Ok(());
+        }
+        self.wake_at(Some(until));
+        Err(self.pending(format!("its change rests for {seconds} s, in case more of it is on its way")))
+    }
+
+    /// Whether there is a run that may take further machines.
+    pub(super) fn run_is_open(&self) -> Result<(), Blocker> {
+        match self.step.ledger.run.as_ref().map(|run| run.phase) {
+            Some(Phase::Waiting | Phase::Rolling) => Ok(()),
+            Some(Phase::Completed | Phase::Aborted) => {
+                Err(self.pending("its last rollout has yet to end".into()))
+            }
+            None => Err(self.pending("its rollout has yet to begin".into())),
+        }
+    }
+
+    /// The cluster has its turn. From here on, the clean-up is owed.
+    pub(super) fn begin_run(&mut self) -> Result<(), Blocker> {
+        if let Some(run) = self.step.ledger.run.as_mut().filter(|run| run.phase == Phase::Waiting) {
+            run.phase = Phase::Rolling;
+            self.note(
+                News::RolloutBegun,
+                format!("it has its turn under UpgradePolicy/{}", self.step.ledger.policy),
+            );
+        }
+        self.cluster_hooks(Moment::BeforeCluster)
+    }
+
+    fn pending(&self, message: String) -> Blocker {
+        Blocker::new(Code::PermitPending, self.facts.title(), message, "wait")
+    }
+}
