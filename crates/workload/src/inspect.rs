@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::{Pod, PodSpec};
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeSpec, Pod, PodSpec};
 use kube::api::ListParams;
 use kube::{Api, Client, Config, Resource, ResourceExt};
 use refit_api::keys::label;
@@ -48,11 +48,11 @@ impl Visit {
 
     pub async fn contents(&self) -> Result<Contents, Error> {
         let (namespaces, pods, daemon_sets, budgets, volumes) = tokio::try_join!(
-            self.list(|namespace| namespace),
-            self.list(slim),
-            self.list(|set: DaemonSet| (set.namespace().unwrap_or_default(), set.name_any())),
-            self.list(|budget| budget),
-            self.list(|volume| volume),
+            self.session.list_all(|namespace| namespace),
+            self.session.list_all(slim),
+            self.session.list_all(|set: DaemonSet| (set.namespace().unwrap_or_default(), set.name_any())),
+            self.session.list_all(|budget| budget),
+            self.session.list_all(|volume| volume),
         )?;
         let (nodes, daemon_sets) = (self.session.nodes().state(), daemon_sets.into_iter().collect());
         Ok(Contents { nodes, namespaces, pods, daemon_sets, budgets, volumes })
@@ -84,13 +84,30 @@ impl Visit {
         connection::probe(&client).await.ok()?;
         requested(&client).await.ok()
     }
+}
+
+impl Session {
+    /// Of the cluster's [`Contents`], only what tells which hosts hold data.
+    pub async fn volumes(&self) -> Result<Contents, Error> {
+        let volumes = self.list_all(|volume: PersistentVolume| volume).await?;
+        // Such a volume is wherever its pod runs.
+        let roams = |spec: &PersistentVolumeSpec| {
+            let placed = spec.node_affinity.as_ref().is_some_and(|affinity| affinity.required.is_some());
+            (spec.host_path.is_some() || spec.local.is_some()) && !placed
+        };
+        let pods = match volumes.iter().filter_map(|volume| volume.spec.as_ref()).any(roams) {
+            true => self.list_all(slim).await?,
+            false => Vec::new(),
+        };
+        Ok(Contents { nodes: self.nodes().state(), pods, volumes, ..Contents::default() })
+    }
 
     /// In pages, keeping only what `keep` returns, as a large cluster's pods would fill the memory.
-    async fn list<K, T>(&self, keep: fn(K) -> T) -> Result<Vec<T>, Error>
+    async fn list_all<K, T>(&self, keep: fn(K) -> T) -> Result<Vec<T>, Error>
     where
         K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
     {
-        let api = Api::<K>::all(self.session.client().clone());
+        let api = Api::<K>::all(self.client().clone());
         let (mut kept, mut params) = (Vec::new(), ListParams::default().limit(PAGE));
         loop {
             let page = call(format!("list {}", K::plural(&())), api.list(&params)).await?;

@@ -51,7 +51,9 @@ pub(super) fn mark(crd: &mut Value) {
         // clusterctl takes "data" for its own plural.
         Some("Metal3Data") => crd["metadata"]["annotations"][SKIP_NAME_CHECK] = "".into(),
         // Clusters may share one, so it need not have an owner.
-        Some("Metal3DataTemplate" | "IPPool") => crd["metadata"]["labels"][ALWAYS_MOVE] = "".into(),
+        Some("Metal3DataTemplate" | "IPPool" | "UpgradePolicy") => {
+            crd["metadata"]["labels"][ALWAYS_MOVE] = "".into()
+        }
         _ => {}
     }
 }

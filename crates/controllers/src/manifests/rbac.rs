@@ -64,15 +64,15 @@ pub(super) fn manifests(installation: Installation) -> Vec<Manifest> {
     manifests
 }
 
-/// The custom kinds that a role cannot work without: those that it has a right to. But owners only obey
-/// policies, and there are none without their CRD.
+/// The custom kinds that a role cannot work without: those that it has a right to. But without the
+/// CRD of policies there are just none.
 pub(crate) fn kinds_used_by(role: Role) -> Vec<ApiResource> {
     let rules = role_rules(role);
     let has =
         |list: &Option<Vec<String>>, item: &String| list.as_ref().is_some_and(|list| list.contains(item));
     let kinds = served_kinds().into_iter().chain([ApiResource::erase::<BareMetalHost>(&())]);
     kinds
-        .filter(|kind| role == Role::Upgrade || kind.kind != UpgradePolicy::kind(&()))
+        .filter(|kind| kind.kind != UpgradePolicy::kind(&()))
         .filter(|kind| {
             rules.iter().any(|rule| has(&rule.api_groups, &kind.group) && has(&rule.resources, &kind.plural))
         })
@@ -174,17 +174,22 @@ fn role_rules(role: Role) -> Vec<PolicyRule> {
             may::<Metal3MachineTemplate>(ADD),
             may::<Metal3DataTemplate>(ADD),
             may::<KubeadmConfigTemplate>(ADD),
-            may::<Cluster>(READ),
+            // For the ledger of permits, and the clusters' turns.
+            may::<Cluster>(EDIT),
+            may::<UpgradePolicy>(EDIT),
+            reports::<UpgradePolicy>(),
+            may::<Metal3Remediation>(READ),
             may::<MachineSet>(READ),
             may::<Machine>(READ),
             may::<KubeadmConfig>(READ),
             may::<Metal3Machine>(READ),
             may::<BareMetalHost>(READ),
             may::<IpPool>(READ),
-            // For the checks of an upgrade that comes without stages. The Secret is the cluster's kubeconfig.
+            // For the checks of an upgrade that comes without stages.
             may::<IpAddress>(&["list"]),
             may::<MachineDrainRule>(&["list"]),
-            may::<Secret>(&["get"]),
+            // The clusters' kubeconfigs. They are watched only once a cluster has a policy.
+            may::<Secret>(READ),
         ],
     }
 }

@@ -1,10 +1,11 @@
-//! The `upgrade` role, which carries out ClusterUpgrades.
+//! The `upgrade` role, which carries out ClusterUpgrades, and issues the permits of UpgradePolicies.
 //!
 //! It creates templates and edits the specs of owners, as an operator would, and reads only what
 //! upstream's controllers report too. So it also runs beside those.
 
 mod act;
 mod observe;
+mod policy;
 mod status;
 
 use std::sync::Arc;
@@ -30,6 +31,10 @@ const UNWATCHED_SECONDS: i32 = 30;
 type Keys = Vec<ObjectRef<ClusterUpgrade>>;
 
 pub async fn run(ctx: Arc<Context>) {
+    tokio::join!(upgrades(ctx.clone()), policy::run(ctx));
+}
+
+async fn upgrades(ctx: Arc<Context>) {
     fn is_under_way(own: &ClusterUpgrade) -> bool {
         Record::of(own).is_some_and(|record| record.end.is_none())
     }
