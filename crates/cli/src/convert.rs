@@ -1,12 +1,12 @@
 //! `refit convert`
 
-use std::io::{ErrorKind, Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use refit_api::conversion;
 
 use crate::manifests::{self, Manifest};
+use crate::output;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,8 +31,5 @@ pub fn run(args: &Args) -> Result<()> {
         bail!(refusals.join("\nerror: "));
     }
     ensure!(!documents.is_empty(), "the input holds no objects. Remedy: check the command that made it.");
-    match stdout().write_all(documents.join("---\n").as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write the output"),
-        _ => Ok(()),
-    }
+    output::verbatim(&documents.join("---\n"))
 }

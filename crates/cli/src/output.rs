@@ -43,7 +43,16 @@ pub fn print(text: &str) -> Result<()> {
 
 /// As [`print`], and says whether there still is a reader.
 pub fn offer(text: &str) -> Result<bool> {
-    match anstream::stdout().write_all(text.as_bytes()) {
+    write(anstream::stdout(), text)
+}
+
+/// As [`print`], for data of which no byte may be taken for a style.
+pub fn verbatim(text: &str) -> Result<()> {
+    write(std::io::stdout(), text).map(drop)
+}
+
+fn write(mut stream: impl Write, text: &str) -> Result<bool> {
+    match stream.write_all(text.as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write the output"),
         outcome => Ok(outcome.is_ok()),
     }
