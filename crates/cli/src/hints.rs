@@ -2,10 +2,14 @@
 
 use crate::{connect, invocation};
 
-const SUGGESTED: [&str; 7] = ["apply", "status", "pause", "resume", "abort", "retry", "rollback"];
+const SUGGESTED: &[&str] =
+    &["apply", "status", "pause", "resume", "abort", "retry", "rollback", "approve", "override", "logs"];
 
 /// Without the cluster and the flags that led to it, a pasted command could reach another cluster.
-pub struct Hints(String);
+pub struct Hints {
+    cluster: String,
+    flags: String,
+}
 
 impl Hints {
     pub fn new(flags: &connect::Flags, namespace: &str, cluster: &str) -> Self {
@@ -13,14 +17,23 @@ impl Hints {
         let given = [("--context", flags.context.clone()), ("--kubeconfig", kubeconfig)];
         let given =
             given.into_iter().filter_map(|(flag, value)| Some(format!(" {flag} {}", quoted(&value?))));
-        Self(format!("{} -n {}{}", quoted(cluster), quoted(namespace), given.collect::<String>()))
+        Self {
+            cluster: quoted(cluster),
+            flags: format!("-n {}{}", quoted(namespace), given.collect::<String>()),
+        }
+    }
+
+    /// For another cluster of the namespace.
+    pub fn about(&self, cluster: &str) -> Self {
+        Self { cluster: quoted(cluster), flags: self.flags.clone() }
     }
 
     /// Completes each command in the text. One that has flags must be in backquotes already.
     pub fn spell(&self, text: &str) -> String {
+        let (program, Self { cluster, flags }) = (invocation::name(), self);
         SUGGESTED.iter().fold(text.into(), |text, verb| {
             text.replace(&format!(" refit {verb}"), &format!(" `refit {verb}`"))
-                .replace(&format!("`refit {verb}"), &format!("`{} {verb} {}", invocation::name(), self.0))
+                .replace(&format!("`refit {verb}"), &format!("`{program} {verb} {cluster} {flags}"))
         })
     }
 }

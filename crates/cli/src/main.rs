@@ -56,6 +56,10 @@ enum Command {
     /// Take, list and restore snapshots of a cluster
     #[command(subcommand)]
     Etcd(Box<etcd::Command>),
+    /// Let a stage or a machine go that a policy keeps for approval
+    Approve(control::policy::ApproveArgs),
+    /// Lift a policy's maintenance windows for a while
+    Override(control::policy::OverrideArgs),
     /// Print v1alpha3, v1alpha4 and v1beta1 manifests as v1beta2
     Convert(convert::Args),
     /// Run the controllers and the webhooks
@@ -98,6 +102,8 @@ async fn run(arguments: Vec<OsString>) -> Result<ExitCode> {
             control::run(steer::Command::Rollback, &args.common, args.upgrade.as_deref()).await
         }
         Command::Etcd(command) => etcd::run(*command).await,
+        Command::Approve(args) => control::policy::approve(&args).await,
+        Command::Override(args) => control::policy::lift(&args).await,
         Command::Convert(args) => convert::run(&args).map(done),
         Command::Manager(args) => {
             let outcome = manager::run(*args).await;

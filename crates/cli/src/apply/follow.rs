@@ -10,6 +10,7 @@ use refit_api::upgrade::{ClusterUpgrade, Phase};
 use refit_controllers::survey;
 use refit_planner::inventory::Inventory;
 use refit_planner::progress::{self, Upgrade};
+use refit_planner::upgrade::{self, State};
 
 use super::journal::Journal;
 use crate::connect;
@@ -23,6 +24,8 @@ const CALM: Duration = Duration::from_secs(60);
 pub struct Follower<'a> {
     pub client: &'a Client,
     pub upgrade: &'a ClusterUpgrade,
+    /// The kinds that this account may not list.
+    pub refused: &'a [String],
     /// How long a manager has to pick it up.
     pub patience: Duration,
     /// Whether this command created it, and so may delete it again.
@@ -38,7 +41,8 @@ impl Follower<'_> {
             mirror.changed(pace).await;
             say(&journal.connection(mirror.trouble(), began.elapsed()))?;
             let inventory = mirror.read(|objects| Inventory::new(&self.upgrade.spec.cluster_name, objects));
-            let Some(inventory) = inventory.transpose()? else { continue };
+            let Some(mut inventory) = inventory.transpose()? else { continue };
+            inventory.refused = self.refused.into();
             let Some(upgrade) = inventory.upgrades.get(&name) else {
                 if matches!(connect::in_time(self.api().get_opt(&name)).await, Ok(None)) {
                     bail!(hints.spell(&format!(
@@ -56,9 +60,11 @@ impl Follower<'_> {
             pace = CALM;
             say(&journal.observe(&inventory, upgrade, Timestamp::now(), began.elapsed()))?;
             let summary = Upgrade::of(upgrade);
-            // After a retry, the status says Halted until the role has read the spec.
-            let is_current =
-                upgrade.status.as_ref().and_then(|it| it.observed_generation) >= upgrade.metadata.generation;
+            // After a retry, the status says Halted until the role has read the spec, or the Cluster.
+            let state = State { inventory: &inventory, upgrade, now: Timestamp::now() };
+            let is_current = upgrade.status.as_ref().and_then(|it| it.observed_generation)
+                >= upgrade.metadata.generation
+                && upgrade::progress(&state).phase == Phase::Halted;
             if summary.phase.is_final() || (summary.phase == Phase::Halted && is_current) {
                 say(&journal.ending(upgrade))?;
                 return Ok(summary);

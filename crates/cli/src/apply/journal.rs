@@ -55,11 +55,13 @@ impl<'a> Journal<'a> {
 
         let phase = Upgrade::of(upgrade).phase;
         let waiting = progress::waiting(inventory, &owners, now);
-        let waiting =
-            waiting.filter(|it| !it.code.is_routine() && phase != Phase::Halted && !phase.is_final());
+        let waiting = waiting.filter(|it| is_told(it.code) && phase != Phase::Halted && !phase.is_final());
         let subject = waiting.as_ref().map(|blocker| (blocker.code, blocker.object.clone()));
         if let Some(blocker) = waiting.filter(|_| subject != self.waiting) {
-            text += &text::blocker("Waiting:", &blocker, self.hints);
+            text += &match blocker.code.is_routine() {
+                true => line(elapsed, DIM, &format!("  {}: {}", blocker.object, blocker.message)),
+                false => text::blocker("Waiting:", &blocker, self.hints),
+            };
         }
         self.waiting = subject;
         text
@@ -76,7 +78,9 @@ impl<'a> Journal<'a> {
         let took = status.start_time.zip(status.end_time).map(|(start, end)| end.0.duration_since(start.0));
         let took = took.map(|took| format!(" in {}", output::duration(took.as_secs().unsigned_abs())));
         let replaced = words::count(status.replaced.unwrap_or(0) as usize, "machine");
-        let cause = Record::of(upgrade).and_then(|record| record.blocker()).or_else(|| Blocker::of(upgrade));
+        // A policy's halt is not in the record, which may still say why a rollback began.
+        let record = Record::of(upgrade).filter(|record| record.halted || record.end.is_some());
+        let cause = record.and_then(|record| record.blocker()).or_else(|| Blocker::of(upgrade));
         let cause = cause.map(|cause| text::blocker("Cause:", &cause, self.hints));
         format!(
             "\n{style}ClusterUpgrade/{} {verdict}{style:#}: {replaced} replaced{}.\n{}",
@@ -141,6 +145,12 @@ impl<'a> Journal<'a> {
         });
         left.chain(changed).collect()
     }
+}
+
+/// A policy's routine waits may be long, and no host shows them.
+fn is_told(code: Code) -> bool {
+    !code.is_routine()
+        || matches!(code, Code::FleetTurn | Code::GateSoaking | Code::HookRunning | Code::SnapshotPending)
 }
 
 fn describe(seat: &Seat) -> (Style, &'static str) {

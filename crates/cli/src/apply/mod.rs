@@ -50,7 +50,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let flags =
         connect::Flags { namespace: planned.inventory.cluster.namespace(), ..args.request.connect.clone() };
     let client = flags.client().await?;
-    status::ensure_upgrades_are_visible(&client, Some(client.default_namespace())).await?;
+    status::ensure_upgrades_are_visible(&planned.inventory.refused)?;
     let hints = Hints::new(&flags, client.default_namespace(), &planned.spec.cluster_name);
     let target = (!args.request.has_edits()).then_some(&planned.spec.target);
     let running = progress::under_way(&planned.inventory, &planned.plan, target).cloned();
@@ -79,13 +79,21 @@ pub async fn run(args: Args) -> Result<ExitCode> {
             args.say(&format!("\nCreated ClusterUpgrade/{name}. Closing this terminal does not stop it.\n"))?;
         }
     }
+    if let Ok(Some(policy)) = planned.inventory.policy()
+        && let Some(approval) = policy.spec.approval
+    {
+        let (policy, what) = (output::plain(&policy.name_any()), format!("{approval:?}").to_lowercase());
+        let advice = format!("UpgradePolicy/{policy} has each {what} wait for `refit approve`.\n");
+        args.say(&hints.spell(&advice))?;
+    }
     if args.no_wait {
         args.say(&hints.spell("Follow it with `refit status --watch`.\n"))?;
         return args.conclude(&planned, Some(Upgrade::of(&upgrade)), ExitCode::SUCCESS);
     }
 
     let patience = Duration::from_secs(args.start_timeout);
-    let follower = Follower { client: &client, upgrade: &upgrade, withdraws: running.is_none(), patience };
+    let (withdraws, refused) = (running.is_none(), &planned.inventory.refused);
+    let follower = Follower { client: &client, upgrade: &upgrade, refused, withdraws, patience };
     tokio::select! {
         end = follower.run(&hints, |text| args.say(text)) => {
             let end = end?;

@@ -1,5 +1,6 @@
-//! `refit pause`, `resume`, `abort`, `retry` and `rollback`. [`steer`] decides, and this carries it out.
+//! The commands that steer a rollout. [`steer`] decides, and this carries it out.
 
+pub mod policy;
 mod report;
 mod write;
 
@@ -11,9 +12,10 @@ use k8s_openapi::jiff::Timestamp;
 use kube::Client;
 use kube::api::ApiResource;
 use refit_api::cluster::Machine;
-use refit_controllers::survey;
+use refit_controllers::survey::{self, Listing};
 use refit_planner::inventory::Inventory;
 use refit_planner::steer::{self, Command, Decision};
+use refit_planner::upgrade::Rules;
 use refit_planner::{Blocker, words};
 
 use self::report::Report;
@@ -53,24 +55,48 @@ pub struct RollbackArgs {
     pub common: Args,
 }
 
+/// One command.
+struct Order<'a> {
+    name: &'a str,
+    /// Put to the operator if the decision destroys anything.
+    question: &'a str,
+    /// Whether it cannot be decided without the policies.
+    needs_policy: bool,
+    decide: &'a dyn Fn(&Inventory, Timestamp) -> Result<Decision, Blocker>,
+}
+
 struct Errand<'a> {
     client: Client,
     cluster: String,
-    command: Command,
-    upgrade: Option<&'a str>,
+    order: Order<'a>,
 }
 
 pub async fn run(command: Command, args: &Args, upgrade: Option<&str>) -> Result<ExitCode> {
-    let client = args.connect.client().await?;
+    let order = Order {
+        name: &format!("{command:?}").to_lowercase(),
+        question: "This can wipe hosts. Go on?",
+        needs_policy: false,
+        decide: &|inventory, now| steer::decide(inventory, command, upgrade, now),
+    };
+    obey(args.connect.client().await?, order, args).await
+}
+
+async fn obey(client: Client, order: Order<'_>, args: &Args) -> Result<ExitCode> {
     let namespace = client.default_namespace().to_owned();
-    let objects = survey::objects(&client, Some(&namespace)).await?;
-    status::ensure_upgrades_are_visible(&client, Some(&namespace)).await?;
-    let cluster = choose(args.cluster.as_deref(), &status::cluster_names(&objects), &namespace)?;
-    let errand = Errand { client, cluster, command, upgrade };
+    let listing = survey::listing(&client, Some(&namespace)).await?;
+    status::ensure_upgrades_are_visible(&listing.refused)?;
+    let cluster = choose(args.cluster.as_deref(), &status::cluster_names(&listing.objects), &namespace)?;
+    let errand = Errand { client, cluster, order };
     let hints = Hints::new(&args.connect, &namespace, &errand.cluster);
 
-    let decided = errand.decide(&Inventory::new(&errand.cluster, &objects)?);
-    let mut report = Report::new(command, &namespace, &errand.cluster, &decided);
+    let inventory = errand.inventory(listing)?;
+    match status::ensure_policies_are_visible(&inventory.refused) {
+        visible if errand.order.needs_policy => visible?,
+        visible if Rules::are_hidden(&inventory) => status::warn(visible),
+        _ => {}
+    }
+    let decided = errand.decide(&inventory);
+    let mut report = Report::new(errand.order.name, &namespace, &errand.cluster, &decided);
     let acts = |decision: &Decision| !decision.changes.is_empty() || decision.not_yet.is_some();
     match args.output {
         Format::Text => output::print(&report.text(&hints))?,
@@ -80,7 +106,7 @@ pub async fn run(command: Command, args: &Args, upgrade: Option<&str>) -> Result
     let code = if decided.is_ok() { ExitCode::SUCCESS } else { output::BLOCKED.into() };
     if let Some(decision) = decided.ok().filter(|decision| acts(decision) && !args.dry_run) {
         if decision.destroys {
-            args.consent.ask("This can wipe hosts. Go on?", false)?;
+            args.consent.ask(errand.order.question, false)?;
         }
         report.changes = errand.carry_out(decision).await?;
         report.changed = !report.changes.is_empty();
@@ -111,12 +137,18 @@ pub fn choose(wanted: Option<&str>, names: &[&str], namespace: &str) -> Result<S
 
 impl Errand<'_> {
     fn decide(&self, inventory: &Inventory) -> Result<Decision, Blocker> {
-        steer::decide(inventory, self.command, self.upgrade, Timestamp::now())
+        (self.order.decide)(inventory, Timestamp::now())
+    }
+
+    fn inventory(&self, Listing { objects, refused }: Listing) -> Result<Inventory> {
+        let mut inventory = Inventory::new(&self.cluster, &objects)?;
+        inventory.refused = refused;
+        Ok(inventory)
     }
 
     async fn look(&self) -> Result<Decision> {
-        let objects = survey::objects(&self.client, Some(self.client.default_namespace())).await?;
-        Ok(self.decide(&Inventory::new(&self.cluster, &objects)?)?)
+        let listing = survey::listing(&self.client, Some(self.client.default_namespace())).await?;
+        Ok(self.decide(&self.inventory(listing)?)?)
     }
 
     /// Returns the changes that were made.

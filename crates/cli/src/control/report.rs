@@ -1,7 +1,8 @@
 //! What a steering command says, to people and to programs.
 
 use refit_planner::Blocker;
-use refit_planner::steer::{Change, Command, Decision, Effect};
+use refit_planner::steer::{Change, Decision, Effect, Review};
+use refit_planner::upgrade::stage;
 use serde::Serialize;
 
 use crate::hints::Hints;
@@ -18,26 +19,24 @@ pub struct Report {
     /// Whether `changes` were made, and not only decided.
     pub changed: bool,
     pub changes: Vec<Change>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    stages: Vec<Review>,
     hosts: Vec<Effect>,
     notes: Vec<String>,
     blockers: Vec<Blocker>,
 }
 
 impl Report {
-    pub fn new(
-        command: Command,
-        namespace: &str,
-        cluster: &str,
-        decided: &Result<Decision, Blocker>,
-    ) -> Self {
-        let Decision { upgrade, changes, hosts, notes, .. } = decided.clone().unwrap_or_default();
+    pub fn new(command: &str, namespace: &str, cluster: &str, decided: &Result<Decision, Blocker>) -> Self {
+        let Decision { upgrade, changes, stages, hosts, notes, .. } = decided.clone().unwrap_or_default();
         Self {
-            command: format!("{command:?}").to_lowercase(),
+            command: command.into(),
             namespace: namespace.into(),
             cluster: cluster.into(),
             upgrade,
             changed: false,
             changes,
+            stages,
             hosts,
             notes,
             blockers: decided.clone().err().into_iter().collect(),
@@ -50,6 +49,7 @@ impl Report {
         text.extend(self.blockers.iter().map(|blocker| text::blocker("Refused:", blocker, hints)));
         let changes = self.changes.iter().map(|change| format!("{}: {}.", change.object, change.message));
         text.extend(changes.chain(self.notes.iter().cloned()).map(|line| plain(&hints.spell(&line)) + "\n"));
+        text.extend(self.stages.iter().map(review));
         let hosts = self.hosts.iter().map(|it| {
             vec![
                 text::or_none(it.host.clone()),
@@ -60,4 +60,12 @@ impl Report {
         });
         text + &text::hosts(&["HOST", "MACHINE", "STATE", "WHAT HAPPENS TO IT"], hosts.collect())
     }
+}
+
+fn review(Review { owner, fingerprint, causes, to, image, .. }: &Review) -> String {
+    let mut lines = vec![("Stage:", format!("{owner}, with the fingerprint {fingerprint}"))];
+    lines.extend(causes.iter().map(|cause| ("Change:", cause.clone())));
+    lines.push(("Target:", stage::describe(to)));
+    lines.extend(image.clone().map(|url| ("Image:", url)));
+    lines.iter().fold("\n".into(), |text, (label, line)| text + &text::labelled(label, line))
 }

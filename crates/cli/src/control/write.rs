@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, bail};
 use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Preconditions};
 use kube::runtime::wait::await_condition;
 use kube::{Api, Client};
-use refit_api::cluster::{Machine, MachineDeployment};
+use refit_api::cluster::{Cluster, Machine, MachineDeployment};
 use refit_api::control_plane::KubeadmControlPlane;
 use refit_api::upgrade::{ClusterUpgrade, OwnerKind};
 use refit_planner::progress;
@@ -34,6 +34,8 @@ pub async fn send(client: &Client, change: &Change) -> Result<bool> {
         Write::PatchUpgrade { name, patch } => {
             merge(ApiResource::erase::<ClusterUpgrade>(&()), name, patch).await
         }
+        Write::PatchCluster { name, patch } => merge(ApiResource::erase::<Cluster>(&()), name, patch).await,
+        Write::PatchMachine { name, patch } => merge(ApiResource::erase::<Machine>(&()), name, patch).await,
         Write::DeleteMachine { name, uid } => {
             let this_one = Preconditions { uid: Some(uid.clone()), resource_version: None };
             let params = DeleteParams::background().preconditions(this_one);

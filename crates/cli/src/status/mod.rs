@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use k8s_openapi::jiff::Timestamp;
-use kube::api::ListParams;
-use kube::{Api, Client};
+use kube::{Client, Resource};
 use refit_api::cluster::Cluster;
+use refit_api::policy::UpgradePolicy;
 use refit_api::upgrade::ClusterUpgrade;
-use refit_controllers::survey;
+use refit_controllers::survey::{self, Listing};
 use refit_planner::inventory::{self, Inventory};
 use refit_planner::progress::Progress;
 use refit_planner::words;
@@ -54,21 +54,23 @@ struct Report {
 pub async fn run(args: &Args) -> Result<()> {
     let client = args.connect.client().await?;
     let namespace = (!args.all_namespaces).then(|| client.default_namespace());
-    let objects = survey::objects(&client, namespace).await?;
-    if let Err(error) = ensure_upgrades_are_visible(&client, namespace).await {
-        output::remark(&format!("{WARNING}warning:{WARNING:#} {error}\n"));
+    let Listing { objects, refused } = survey::listing(&client, namespace).await?;
+    let report = args.report(objects.iter().collect(), &refused);
+    let is_governed = report.clusters.iter().any(|cluster| cluster.policy.is_some());
+    warn(ensure_upgrades_are_visible(&refused));
+    if is_governed {
+        warn(ensure_policies_are_visible(&refused));
     }
-    let report = args.report(objects.iter().collect());
     if let (Some(name), []) = (&args.cluster, report.clusters.as_slice()) {
         bail!(no_such_cluster(name, &cluster_names(&objects), namespace));
     }
     let first = args.render(&report, namespace)?;
     drop(objects);
-    if args.watch { args.follow(&client, namespace, first).await } else { output::print(&first) }
+    if args.watch { args.follow(&client, namespace, &refused, first).await } else { output::print(&first) }
 }
 
 impl Args {
-    fn report(&self, objects: Vec<&Value>) -> Report {
+    fn report(&self, objects: Vec<&Value>, refused: &[String]) -> Report {
         let mut namespaces = BTreeMap::<_, Vec<_>>::new();
         for object in objects {
             namespaces
@@ -83,6 +85,7 @@ impl Args {
                 // One cluster that cannot be read must not hide the others.
                 clusters.push(match Inventory::new(name, objects.iter().copied()) {
                     Ok(mut inventory) => {
+                        inventory.refused = refused.into();
                         let now = *inventory.now.insert(Timestamp::now());
                         Progress::of(&inventory, now)
                     }
@@ -107,7 +110,13 @@ impl Args {
     }
 
     /// Until the operator ends it, or its reader leaves.
-    async fn follow(&self, client: &Client, namespace: Option<&str>, mut current: String) -> Result<()> {
+    async fn follow(
+        &self,
+        client: &Client,
+        namespace: Option<&str>,
+        refused: &[String],
+        mut current: String,
+    ) -> Result<()> {
         let redraws = self.output == Format::Text
             && stdout().is_terminal()
             && std::env::var_os("TERM").is_some_and(|terminal| terminal != "dumb");
@@ -136,7 +145,7 @@ impl Args {
             warned = trouble.is_some();
             tokio::time::sleep(REST).await;
             mirror.changed(REDRAW).await;
-            if let Some(report) = mirror.read(|objects| self.report(objects)) {
+            if let Some(report) = mirror.read(|objects| self.report(objects, refused)) {
                 current = self.render(&report, namespace)?;
             }
         }
@@ -144,15 +153,26 @@ impl Args {
 }
 
 /// A survey passes over ClusterUpgrades that it may not list, and their rollouts then look like direct edits.
-pub async fn ensure_upgrades_are_visible(client: &Client, namespace: Option<&str>) -> Result<()> {
-    let api: Api<ClusterUpgrade> = namespace
-        .map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace));
-    let listed = connect::in_time(api.list(&ListParams::default().limit(1))).await;
+pub fn ensure_upgrades_are_visible(refused: &[String]) -> Result<()> {
     ensure!(
-        listed.err().as_ref().and_then(connect::status_of) != Some(403),
+        !refused.contains(&ClusterUpgrade::kind(&()).into()),
         "this account may not list ClusterUpgrades, so it cannot tell whether one runs. Remedy: ask for that right"
     );
     Ok(())
+}
+
+pub fn ensure_policies_are_visible(refused: &[String]) -> Result<()> {
+    ensure!(
+        !refused.contains(&UpgradePolicy::kind(&()).into()),
+        "this account may not list UpgradePolicies, so it cannot tell all that they ask for. Remedy: ask for that right"
+    );
+    Ok(())
+}
+
+pub fn warn(outcome: Result<()>) {
+    if let Err(error) = outcome {
+        output::remark(&format!("{WARNING}warning:{WARNING:#} {error}\n"));
+    }
 }
 
 /// In order.

@@ -1,8 +1,8 @@
 //! The status, for people.
 
 use anstyle::Style;
-use refit_planner::progress::{Activity, Progress, State};
-use refit_planner::{Blocker, Code, join};
+use refit_planner::progress::{Activity, Oversight, Progress, State};
+use refit_planner::{Blocker, Code, join, words};
 
 use crate::connect;
 use crate::hints::Hints;
@@ -31,9 +31,9 @@ pub fn one(progress: &Progress, flags: &connect::Flags) -> String {
         let bar = format!("{}{DIM}{}{DIM:#}", "#".repeat(filled), "-".repeat(BAR - filled));
         text += &format!("Progress:  {bar}  {done} of {total} {what}{}\n", left.unwrap_or_default());
     }
-    if let Some(waiting) = &progress.waiting {
-        text += &blocker("Waiting:", waiting, &Hints::new(flags, namespace, name));
-    }
+    let hints = Hints::new(flags, namespace, name);
+    text.extend(progress.policy.as_ref().map(|policy| oversight(policy, &hints)));
+    text.extend(progress.waiting.as_ref().map(|waiting| blocker("Waiting:", waiting, &hints)));
 
     let pools = progress.pools.iter().map(|pool| {
         let of_replicas = |count| format!("{count}/{}", pool.replicas);
@@ -56,6 +56,34 @@ pub fn one(progress: &Progress, flags: &connect::Flags) -> String {
         ]
     });
     text + &hosts(&["HOST", "MACHINE", "VERSION", "STATE"], busy.collect())
+}
+
+fn oversight(policy: &Oversight, hints: &Hints) -> String {
+    let seats = policy.seats.iter().map(|seat| format!("{} ({:?})", seat.machine, seat.reason));
+    let in_use = match policy.budget {
+        Some(budget) => format!("{} of {}", seats.len(), words::count(budget, "seat")),
+        None => words::count(seats.len(), "seat"),
+    };
+    let takers = if policy.seats.is_empty() { String::new() } else { format!(": {}", words::list(seats)) };
+    let lifted = policy.override_.as_ref().map(|it| {
+        let by = it.by.as_ref().map(|by| format!(" by {by}")).unwrap_or_default();
+        format!("windows are lifted until {}{by}: {}", it.until.0, words::quote(&it.reason))
+    });
+    let fleet = policy.fleet_halted_by.as_ref().map(|cluster| {
+        let retry = hints.about(cluster).spell("`refit retry`");
+        format!("halted by the failure of {cluster}, until {retry}")
+    });
+    let lines = [
+        ("Policy:", policy.name.as_ref().map(|name| format!("{name}, with {in_use} in use{takers}"))),
+        ("Held:", (!policy.held.is_empty()).then(|| words::list(&policy.held))),
+        ("Override:", lifted),
+        ("Fleet:", fleet),
+    ];
+    lines.into_iter().filter_map(|(label, text)| Some(labelled(label, &text?))).collect()
+}
+
+pub fn labelled(label: &str, text: &str) -> String {
+    format!("{label:<11}{}\n", plain(text))
 }
 
 pub fn many(all: &[Progress], flags: &connect::Flags, namespaces: bool) -> String {
@@ -97,7 +125,10 @@ pub fn blocker(label: &str, blocker: &Blocker, hints: &Hints) -> String {
         }
         None => message,
     };
-    let (code, object, remedy) = (blocker.code, plain(&blocker.object), plain(&hints.spell(&blocker.remedy)));
+    // The halt for all is ended where it began.
+    let failed = blocker.object.strip_prefix("Cluster/").filter(|_| blocker.code == Code::FleetHalted);
+    let remedy = plain(&failed.map(|it| hints.about(it)).as_ref().unwrap_or(hints).spell(&blocker.remedy));
+    let (code, object) = (blocker.code, plain(&blocker.object));
     format!("{label:<11}{style}{code}{style:#}, {object}: {cause}\nRemedy:    {remedy}\n")
 }
 

@@ -12,13 +12,13 @@ use crate::server::Server;
 use crate::site::{PATCH, PLANE, Site, UPGRADE, WORKERS};
 use crate::{Running, assert_says};
 
-fn to(version: &str, command: &str) -> String {
+pub fn to(version: &str, command: &str) -> String {
     let image = format!("--image http://127.0.0.1:9/{{version}}.img --checksum {}", "0".repeat(64));
     format!("{command} --to {version} {image} --skip-image-checks")
 }
 
 /// Waits for the ClusterUpgrade to be created, and returns its title and the object.
-fn created(server: &Server) -> (String, Value) {
+pub fn created(server: &Server) -> (String, Value) {
     server.wait_until(|state| !state.writes.is_empty());
     let [(request, object)] = server.writes().try_into().unwrap();
     assert_eq!(request, "POST clusterupgrades");
@@ -26,7 +26,7 @@ fn created(server: &Server) -> (String, Value) {
 }
 
 /// As its role does on beginning the first stage.
-fn begin(site: &mut Site, title: &str) {
+pub fn begin(site: &mut Site, title: &str) {
     let stage = site.get(title)["spec"]["stages"][0].clone();
     stage["templates"].as_array().unwrap().iter().for_each(|template| drop(site.put(template.clone())));
     site.edit(PLANE, stage["patch"].clone());

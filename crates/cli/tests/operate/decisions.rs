@@ -16,7 +16,7 @@ use crate::status::half_way;
 const NOTHING: [&str; 0] = [];
 
 impl Site {
-    fn decide(&self, command: Command) -> Result<Decision, Blocker> {
+    pub fn decide(&self, command: Command) -> Result<Decision, Blocker> {
         steer::decide(&self.inventory(), command, None, Timestamp::now())
     }
 
@@ -26,19 +26,30 @@ impl Site {
 
     /// Carries a command out, checks that it is safe to repeat, and returns what it changed.
     pub fn obey(&mut self, command: Command) -> Vec<String> {
-        let changes = self.decide(command).unwrap().changes;
+        self.follow(|site| site.decide(command)).unwrap()
+    }
+
+    /// As [`Self::obey`], for any decision.
+    pub fn follow(
+        &mut self,
+        decide: impl Fn(&Self) -> Result<Decision, Blocker>,
+    ) -> Result<Vec<String>, Blocker> {
+        let changes = decide(self)?.changes;
         for change in &changes {
             match &change.write {
                 Write::DeleteMachine { .. } => self.delete(&change.object, "WaitingForPreTerminateHook"),
-                Write::PatchOwner { patch, .. } | Write::PatchUpgrade { patch, .. } => {
+                Write::PatchOwner { patch, .. }
+                | Write::PatchUpgrade { patch, .. }
+                | Write::PatchCluster { patch, .. }
+                | Write::PatchMachine { patch, .. } => {
                     let version = &self.get(&change.object)["metadata"]["resourceVersion"];
                     assert_eq!(&patch["metadata"]["resourceVersion"], version);
                     self.edit(&change.object, patch.clone());
                 }
             }
         }
-        assert_eq!(self.decide(command).unwrap().changes, [], "{command:?} a second time");
-        changes.into_iter().map(|change| change.object).collect()
+        assert_eq!(decide(self).unwrap().changes, [], "a second time");
+        Ok(changes.into_iter().map(|change| change.object).collect())
     }
 
     pub fn halt(&mut self, position: usize, code: Code, object: &str) -> &mut Self {

@@ -5,9 +5,11 @@
 #![expect(clippy::unwrap_used, clippy::panic, reason = "all of this is test code")]
 
 mod apply;
+mod approval;
 mod control;
 mod decisions;
 mod habits;
+mod policy;
 mod progress;
 mod server;
 mod site;

@@ -99,7 +99,7 @@ fn serve(shared: &(Mutex<State>, Condvar), mut stream: TcpStream) -> Option<()> 
     };
     let (plural, name) = (*parts.first()?, parts.get(1).copied());
     let wanted = |object: &Value| {
-        object["kind"].as_str().is_some_and(|kind| kind.to_lowercase() + "s" == plural)
+        object["kind"].as_str().is_some_and(|kind| (kind.to_lowercase() + "s").replace("ys", "ies") == plural)
             && namespace.is_none_or(|namespace| object["metadata"]["namespace"] == namespace)
             && name.is_none_or(|name| object["metadata"]["name"] == name)
     };
@@ -132,6 +132,9 @@ fn serve(shared: &(Mutex<State>, Condvar), mut stream: TcpStream) -> Option<()> 
             Ok(json!({"metadata": {"resourceVersion": state.site.events.len().to_string()}, "items": found}))
         }
         (_, "GET", _) => found.first().cloned().ok_or(404),
+        _ if plural == "selfsubjectreviews" => {
+            Ok(json!({"metadata": {}, "status": {"userInfo": {"username": "on-call"}}}))
+        }
         _ if query.contains("dryRun") => Ok(body),
         _ => state
             .write(method, found.first(), &body)

@@ -10,6 +10,7 @@ use refit_api::control_plane::KubeadmControlPlane;
 use refit_api::host::BareMetalHost;
 use refit_api::ipam::{IpAddress, IpPool};
 use refit_api::metal3::{Metal3DataTemplate, Metal3Machine, Metal3MachineTemplate};
+use refit_api::policy::UpgradePolicy;
 use refit_api::upgrade::ClusterUpgrade;
 use refit_planner::words;
 use serde_json::{Map, Value};
@@ -64,8 +65,14 @@ fn required() -> [ApiResource; 11] {
 }
 
 /// Without one of these, it only lacks a check.
-fn optional() -> [ApiResource; 4] {
-    [of::<ClusterUpgrade>(), of::<IpPool>(), of::<IpAddress>(), of::<MachineDrainRule>()]
+fn optional() -> [ApiResource; 5] {
+    [
+        of::<ClusterUpgrade>(),
+        of::<IpPool>(),
+        of::<IpAddress>(),
+        of::<MachineDrainRule>(),
+        of::<UpgradePolicy>(),
+    ]
 }
 
 /// Every kind that [`objects`] lists.

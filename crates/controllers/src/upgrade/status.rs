@@ -9,7 +9,7 @@ use refit_api::upgrade::{ClusterUpgrade, Phase};
 use refit_planner::Blocker;
 use refit_planner::forecast::{self, Holders};
 use refit_planner::inventory::Inventory;
-use refit_planner::upgrade::{Progress, State, progress, remaining};
+use refit_planner::upgrade::{Progress, Rules, State, progress, remaining};
 
 use crate::kit::report::Report;
 use crate::kit::{Context, Result, in_seconds};
@@ -37,6 +37,7 @@ pub(super) async fn report(
     fill(&mut draft, &progress, outcome.as_ref().ok().and_then(Option::as_ref), now);
     let moving = progress.started.is_some()
         && matches!(progress.phase, Phase::Pending | Phase::Running | Phase::RollingBack);
+    let moving = moving && !Rules::of(&seen).is_some_and(|rules| rules.is_open_ended(&remaining(&seen, own)));
     let left = match draft.status != own.status && outcome.is_ok() {
         true if moving => Some(seconds_left(seen, own.clone()).await),
         true => Some(None),

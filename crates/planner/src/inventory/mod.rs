@@ -52,6 +52,8 @@ pub struct Inventory {
     pub drain_rules: Named<MachineDrainRule>,
     pub policies: Named<UpgradePolicy>,
 
+    /// Why the namespace's policies could not be read. One of them may be the cluster's.
+    pub unread_policies: Option<Blocker>,
     /// Kinds that it lacks because its reader may not list them.
     pub refused: Vec<String>,
 
@@ -133,6 +135,7 @@ impl Inventory {
 
     /// `Err` means that the cluster is governed, and nothing may start.
     pub fn policy(&self) -> Result<Option<&UpgradePolicy>, Blocker> {
+        self.unread_policies.clone().map_or(Ok(()), Err)?;
         policy::governing(self.policies.values().map(Arc::as_ref), &self.cluster)
     }
 

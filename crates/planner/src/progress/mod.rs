@@ -1,6 +1,7 @@
 //! Where a cluster stands, whoever began its rollout and whichever controllers run it.
 
 mod activity;
+mod oversight;
 mod repeat;
 mod waiting;
 
@@ -11,12 +12,13 @@ use serde::Serialize;
 
 pub(crate) use self::activity::never_joined;
 pub use self::activity::{Activity, Seat, seats};
+pub use self::oversight::{Oversight, Taken};
 pub use self::repeat::under_way;
 pub(crate) use self::waiting::cluster_paused;
 pub use self::waiting::{role_missing, waiting};
 use crate::forecast::{self, Holders};
 use crate::inventory::Inventory;
-use crate::upgrade::{self, Owner};
+use crate::upgrade::{self, Owner, Rules};
 use crate::{Blocker, Code};
 
 /// What `refit status -o json` prints of a cluster, so its fields are stable.
@@ -34,6 +36,7 @@ pub struct Progress {
     /// `None` unless it is moving, and is expected to get there.
     pub seconds_left: Option<u64>,
     pub waiting: Option<Blocker>,
+    pub policy: Option<Oversight>,
     pub pools: Vec<Pool>,
     pub machines: Vec<Seat>,
 }
@@ -136,6 +139,7 @@ impl Progress {
         let machines = seats(inventory, &owners);
         let pools: Vec<_> = owners.iter().map(|owner| pool(owner, &machines)).collect();
         let (upgrade, waiting) = (active.map(Upgrade::of), waiting(inventory, &owners, now));
+        let rules = Rules::of(inventory);
         let state = match upgrade.as_ref().map(|upgrade| upgrade.phase) {
             _ if cluster_paused(inventory).is_some() => State::Paused,
             Some(Phase::Pending) => State::Pending,
@@ -144,7 +148,7 @@ impl Progress {
             Some(Phase::Halted) => State::Halted,
             Some(Phase::RollingBack) => State::RollingBack,
             Some(Phase::RolledBack | Phase::Aborted | Phase::Succeeded) | None => {
-                without_upgrade(&owners, waiting.is_some())
+                without_upgrade(&owners, rules.as_ref(), waiting.is_some())
             }
         };
         let counted = active.and_then(|upgrade| upgrade.status.as_ref());
@@ -158,7 +162,8 @@ impl Progress {
         Self {
             namespace: inventory.cluster.namespace().unwrap_or_default(),
             name: inventory.cluster.name_any(),
-            seconds_left: moving.then(|| seconds_left(inventory, active, now)).flatten(),
+            seconds_left: moving.then(|| seconds_left(inventory, active, rules.as_ref(), now)).flatten(),
+            policy: rules.as_ref().map(|rules| Oversight::of(inventory, rules, now)),
             state,
             upgrade,
             done,
@@ -188,24 +193,36 @@ fn pool(owner: &Owner, machines: &[Seat]) -> Pool {
     }
 }
 
-fn without_upgrade(owners: &[Owner], waits: bool) -> State {
+fn without_upgrade(owners: &[Owner], rules: Option<&Rules>, waits: bool) -> State {
     let holds: Vec<_> = owners.iter().filter(|owner| owner.is_rolling()).map(Hold::of).collect();
+    let aborted = holds.iter().any(|hold| matches!(hold, Some(Hold::Abort | Hold::Upgrade)));
     match holds.as_slice() {
+        _ if !aborted && rules.and_then(Rules::halt).is_some() => State::Halted,
+        // Its last hooks are part of a rollout.
+        [] if rules.is_some_and(|rules| rules.ledger.run.is_some()) => State::Rolling,
         [] if waits => State::Unsettled,
         [] => State::Settled,
         _ if holds.contains(&None) => State::Rolling,
-        _ if holds.iter().any(|hold| matches!(hold, Some(Hold::Abort | Hold::Upgrade))) => State::Aborted,
+        _ if aborted => State::Aborted,
         _ => State::Paused,
     }
 }
 
-fn seconds_left(inventory: &Inventory, active: Option<&ClusterUpgrade>, now: Timestamp) -> Option<u64> {
+fn seconds_left(
+    inventory: &Inventory,
+    active: Option<&ClusterUpgrade>,
+    rules: Option<&Rules>,
+    now: Timestamp,
+) -> Option<u64> {
+    let stages = active.map(|upgrade| upgrade::remaining(inventory, upgrade)).unwrap_or_default();
+    if rules.is_some_and(|rules| rules.is_open_ended(&stages)) {
+        return None;
+    }
     // The role's own forecast comes first, so that kubectl and refit agree.
     let end = active.and_then(|upgrade| upgrade.status.as_ref()?.estimated_end_time.as_ref());
     if let Some(end) = end.filter(|end| end.0 > now) {
         return Some(end.0.duration_since(now).as_secs().unsigned_abs());
     }
-    let stages = active.map(|upgrade| upgrade::remaining(inventory, upgrade)).unwrap_or_default();
     let canary = active.is_some_and(|upgrade| upgrade.spec.canary.unwrap_or(true));
     let forecast = forecast::run(inventory, &stages, &Holders::default(), canary);
     forecast.findings.blockers.is_empty().then_some(forecast.seconds)

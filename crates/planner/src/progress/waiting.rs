@@ -12,7 +12,7 @@ use refit_api::upgrade::{ClusterUpgrade, OwnerKind, Phase};
 use super::{Hold, never_joined};
 use crate::deletion::{self, Part, Stage};
 use crate::inventory::Inventory;
-use crate::upgrade::{self, Owner};
+use crate::upgrade::{self, Owner, Rules, is_queue};
 use crate::{Blocker, Code, Replica, host, words};
 
 /// Longer than a new manager needs to take over the Lease of one that has died.
@@ -32,11 +32,21 @@ pub fn waiting(inventory: &Inventory, owners: &[Owner], now: Timestamp) -> Optio
     if matches!(phase, Some(Phase::Halted | Phase::Paused)) && of_upgrade.is_some() {
         return of_upgrade;
     }
+    let rules = Rules::of(inventory);
     let hosts: Vec<_> = inventory.hosts.values().cloned().collect();
-    let witness = Witness { inventory, hosts: &hosts, now };
+    let witness = Witness { inventory, rules: rules.as_ref(), hosts: &hosts, now };
     let of_owners = owners.iter().filter_map(|owner| witness.owner(owner));
-    let all = witness.unreachable().into_iter().chain(of_owners).chain(of_upgrade);
-    Blocker::foremost(all.chain(Blocker::of(&*inventory.cluster)))
+    let first = witness.unreachable().into_iter().chain(rules.as_ref().and_then(Rules::standstill));
+    // Also those of the Cluster itself, and of a Machine that is to be rebooted.
+    let of_ledger = rules.iter().flat_map(|rules| rules.ledger.waiting.values().cloned());
+    let all =
+        first.chain(of_owners).chain(of_upgrade).chain(of_ledger).chain(Blocker::of(&*inventory.cluster));
+    most_telling(all).or_else(|| rules.as_ref()?.unended())
+}
+
+/// As [`Blocker::foremost`], but a place in a policy's queue comes last.
+fn most_telling(blockers: impl IntoIterator<Item = Blocker>) -> Option<Blocker> {
+    blockers.into_iter().min_by_key(|blocker| (blocker.code.is_routine(), is_queue(blocker.code)))
 }
 
 pub fn role_missing(upgrade: &str, message: &str) -> Blocker {
@@ -58,6 +68,7 @@ fn is_ignored(upgrade: &ClusterUpgrade, now: Timestamp) -> bool {
 
 struct Witness<'a> {
     inventory: &'a Inventory,
+    rules: Option<&'a Rules<'a>>,
     hosts: &'a [host::Host],
     now: Timestamp,
 }
@@ -110,6 +121,9 @@ impl Witness<'_> {
                 "delete it with `refit retry`",
             ))
         };
+        // The ledger is ahead of the owner's condition, and needs no controller of refit's to be read.
+        let own = most_telling(own.into_iter().chain(self.rules.and_then(|rules| rules.wait_of(owner))));
+        let own = own.map(|own| is_queue(own.code).then(of_machines).flatten().unwrap_or(own));
         own.or_else(in_the_way)
             .or_else(of_machines)
             .or_else(left_to_you)

@@ -44,6 +44,14 @@ impl Effect {
         Some(Self::on(seat, effect))
     }
 
+    /// With `kept`, the policy holds it, or spares its data.
+    pub(super) fn of_approval(seat: &Seat, kept: bool) -> Option<Self> {
+        match kept && !seat.activity.is_going() {
+            true => Some(Self::on(seat, "stays while it is held, or has data whose loss is not accepted")),
+            false => Self::of_rollback(seat),
+        }
+    }
+
     /// `seat` is as it would be after the rollback's edit.
     pub(super) fn of_rollback(seat: &Seat) -> Option<Self> {
         let effect = match seat.activity {

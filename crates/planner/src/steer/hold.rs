@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use kube::ResourceExt;
 use refit_api::keys::annotation;
+use refit_api::policy::Moment;
 use refit_api::upgrade::{OwnerKind, Stage};
 use serde_json::json;
 
 use super::{Change, Command, Decision, Effect, Scene, stays_paused};
 use crate::progress::{Hold, Seat};
-use crate::upgrade::{self, Owner, State};
-use crate::{Blocker, words};
+use crate::upgrade::{self, Owner, Rules, State};
+use crate::{Blocker, policy, words};
 
 impl Scene<'_> {
     pub(super) fn hold(&self, command: Command) -> Result<Decision, Blocker> {
@@ -31,6 +32,12 @@ impl Scene<'_> {
                 let effect = |seat: &&Seat| Effect::of_held_control_plane(seat, self.is_hooked(seat));
                 decision.hosts.extend(seats.iter().filter_map(effect));
                 decision.notes.push("A control plane that is held replaces no machine that fails.".into());
+                decision.notes.extend(owner.kept_short().map(|why| {
+                    format!(
+                        "etcd stays a member short, since the policy permits no replacement ({}).",
+                        why.code
+                    )
+                }));
             } else {
                 decision.hosts.extend(seats.iter().copied().filter_map(Effect::of_going_on));
             }
@@ -42,12 +49,29 @@ impl Scene<'_> {
             let stages = unbegun.iter().map(|stage| format!("{} to {}", stage.title(), stage.to.version));
             decision.notes.push(format!("Never begun: {}.", words::list(stages)));
         }
+        if aborts && !is_idle {
+            decision.notes.extend(self.clean_up());
+        }
         if is_idle {
             decision.notes.push("No machine is left to replace, so there is nothing to hold.".into());
         } else if decision.changes.is_empty() && decision.not_yet.is_none() {
             decision.notes.insert(0, "It is held already.".into());
         }
         Ok(decision)
+    }
+
+    /// What a policy's hooks do after an abort.
+    fn clean_up(&self) -> Vec<String> {
+        let run = self.rules.as_ref().and_then(|rules| rules.ledger.run.as_ref());
+        let has_begun = run.is_some_and(|run| run.phase != policy::Phase::Waiting);
+        let Some(policy) = self.policy().filter(|_| has_begun) else { return Vec::new() };
+        let note = |(moment, fate)| {
+            let hooks = policy.spec.hooks.iter().filter(|hook| hook.when == moment);
+            let names = words::list(hooks.map(|hook| &hook.name));
+            (!names.is_empty()).then(|| format!("The policy's {moment} hooks {fate}: {names}."))
+        };
+        let fates = [(Moment::AfterCluster, "are left out"), (Moment::Cleanup, "still run")];
+        fates.into_iter().filter_map(note).collect()
     }
 
     /// Returns whether the owner is held once the decision has been carried out, with no more waiting.
@@ -102,6 +126,11 @@ impl Scene<'_> {
         if decision.changes.is_empty() {
             decision.hosts.clear();
             decision.notes.push("There is no hold of refit's to release.".into());
+        }
+        if let Some(halt) = self.rules.as_ref().and_then(Rules::halt) {
+            let note =
+                format!("Its policy has halted it on {}, which lasts until `refit retry`.", halt.object);
+            decision.notes.push(note);
         }
         Ok(decision)
     }

@@ -1,13 +1,15 @@
-//! `retry`: giving up a new machine that has failed, so that its owner makes another.
+//! `retry`: giving up a new machine that has failed, so that its owner makes another, and ending halts.
 
 use k8s_openapi::jiff::SignedDuration;
 use kube::ResourceExt;
 use refit_api::cluster::Machine;
-use refit_api::upgrade::{ClusterUpgradeSpec, OwnerKind};
+use refit_api::keys::annotation::RETRY;
+use refit_api::upgrade::OwnerKind;
 
 use super::{Change, Command, Decision, Effect, Scene, Write};
+use crate::policy::Turns;
 use crate::progress::{self, Activity, Hold, Seat};
-use crate::upgrade::{Owner, Record};
+use crate::upgrade::{Owner, Record, Rules, machine_timeout};
 use crate::{Blocker, Code, words};
 
 impl Scene<'_> {
@@ -39,12 +41,45 @@ impl Scene<'_> {
             }
         }
         decision.destroys = !deletions.is_empty();
-        // The deletions come first, or the upgrade would halt again on the same machines.
-        decision.changes.splice(..0, deletions);
+        let turns = self.policy().and_then(|policy| Turns::of(policy).ok()).unwrap_or_default();
+        let of_policy = self.end_halts(&turns, &mut decision);
+        // The deletions come first, or it would halt again on the same machines.
+        decision.changes.splice(..0, deletions.into_iter().chain(of_policy));
         if decision.changes.is_empty() {
+            // Only a retry of the cluster that has failed shows that somebody has looked at the cause.
+            let waits = self.owners.iter().any(Owner::is_rolling);
+            let by_another =
+                turns.halt.as_ref().is_some_and(|it| it.cluster != self.inventory.cluster.name_any());
+            turns.halt_of(self.inventory).filter(|_| waits && by_another).map_or(Ok(()), Err)?;
             decision.notes.push("No new machine has failed, and nothing has halted.".into());
         }
         Ok(decision)
+    }
+
+    /// The policy's halt of this cluster, and the halt for all if this cluster has caused that.
+    fn end_halts(&self, turns: &Turns, decision: &mut Decision) -> Option<Change> {
+        let cluster = &*self.inventory.cluster;
+        let own = self.rules.as_ref().and_then(Rules::halt);
+        let for_all = turns.halt.as_ref().filter(|halt| {
+            halt.cluster == cluster.name_any() && halt.retry.as_ref() == cluster.annotations().get(RETRY)
+        });
+        let cause = own.as_ref().or(for_all.map(|halt| &halt.cause))?;
+        decision.notes.push(format!("It had halted on {}: {}.", cause.object, cause.message));
+        if let Some(halt) = for_all {
+            let held = halt.plans.keys().filter(|it| **it != halt.cluster && !halt.released.contains(*it));
+            let held = words::list(held);
+            if !held.is_empty() {
+                decision
+                    .notes
+                    .push(format!("These go on in their turn, with the changes that they have: {held}."));
+                decision.destroys = true;
+            }
+        }
+        let message = match for_all {
+            Some(_) => "end its policy's halt, for all clusters",
+            None => "end its policy's halt",
+        };
+        Some(Change::of_cluster(cluster, message, RETRY, Some(self.now.to_string())))
     }
 
     /// Why a machine is given up. One that has had a Node never is for its age alone.
@@ -61,10 +96,10 @@ impl Scene<'_> {
         let halt =
             self.active.and_then(Record::of).filter(|record| record.halted).and_then(|it| it.blocker());
         let title = format!("Machine/{}", seat.machine);
-        let blamed = halt.is_some_and(|halt| halt.code == Code::MachineFailed && halt.object == title);
+        let mut halts = halt.into_iter().chain(self.rules.as_ref().and_then(Rules::halt));
+        let blamed = halts.any(|halt| halt.code == Code::MachineFailed && halt.object == title);
 
-        let limit = self.active.and_then(|active| active.spec.machine_timeout_seconds);
-        let limit = limit.unwrap_or(ClusterUpgradeSpec::DEFAULT_MACHINE_TIMEOUT_SECONDS);
+        let limit = machine_timeout(self.active, self.rules.as_ref());
         // From when it got its host, since the wait for one is no fault of its own.
         let began = host.status.as_ref().and_then(|status| status.operation_history.provision.start.as_ref());
         let began = began.max(machine.metadata.creation_timestamp.as_ref());

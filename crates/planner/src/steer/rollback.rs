@@ -5,11 +5,11 @@ use refit_api::cluster::MachineSet;
 use refit_api::upgrade::{ClusterUpgrade, Object, OwnerKind, Phase, Stage, Stop};
 
 use super::{Change, Command, Decision, Effect, Scene, stays_paused};
-use crate::inventory::Inventory;
+use crate::inventory::{Inventory, title};
 use crate::progress::{self, Activity, Hold, Seat};
 use crate::upgrade::stage::describe;
 use crate::upgrade::{self, Owner, Record};
-use crate::{Blocker, Code, journey, revision};
+use crate::{Blocker, Code, journey, policy, revision};
 
 /// Edits that go back, each judged on the cluster as those before it leave it.
 struct Retreat {
@@ -41,7 +41,23 @@ impl Scene<'_> {
         };
         let seats = progress::seats(&retreat.cluster, &progress::owners(&retreat.cluster, self.now));
         decision.hosts = seats.iter().filter_map(effect).collect();
+        decision.notes.extend(self.conditions_of(&retreat).filter(|_| decision.destroys));
         Ok(decision)
+    }
+
+    /// To a policy, the way back is a rollout like any other.
+    fn conditions_of(&self, retreat: &Retreat) -> Option<String> {
+        let policy = self.policy()?;
+        let mut going = progress::owners(&retreat.cluster, self.now);
+        going.retain(|owner| !owner.outdated().is_empty());
+        let unapproved = going.iter().any(|owner| policy::approval_of(policy, owner, None).is_some());
+        let needs = [
+            unapproved.then_some("its own approval (`refit approve`)"),
+            (!policy.spec.windows.is_empty()).then_some("a window (or `refit override`)"),
+        ];
+        let needs = needs.into_iter().flatten().collect::<Vec<_>>().join(" and ");
+        let needs = if needs.is_empty() { needs } else { format!(" It waits for {needs}.") };
+        (!going.is_empty()).then(|| format!("{} governs the way back too.{needs}", title(policy)))
     }
 
     /// One that has ended and holds nothing must be named, or a rollback run once too often would undo it.

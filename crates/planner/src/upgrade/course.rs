@@ -2,12 +2,12 @@
 
 use k8s_openapi::jiff::Timestamp;
 
-use refit_api::upgrade::{ClusterUpgrade, ClusterUpgradeSpec, OnFailure, Phase, Stage, Stop};
+use refit_api::upgrade::{ClusterUpgrade, ClusterUpgradeSpec, Phase, Stage, Stop};
 use serde_json::Value;
 
 use super::edit::{PUT_IT_BACK, untouched};
 use super::record::Stamp;
-use super::{End, Owner, Patience, Purpose, Record, State, Step, canary, has_turn, merged, stage};
+use super::{End, Owner, Purpose, Record, Rules, State, Step, canary, has_turn, merged, stage};
 use crate::inventory::{Inventory, title};
 use crate::{Blocker, Code};
 
@@ -17,13 +17,15 @@ pub(super) struct Course<'a> {
     pub spec: &'a ClusterUpgradeSpec,
     pub record: Record,
     pub now: Timestamp,
+    pub rules: Option<Rules<'a>>,
     /// The stage whose rollout was begun last, and its owner.
     pub current: Option<(&'a Stage, Owner<'a>)>,
 }
 
 impl<'a> Course<'a> {
     pub(super) fn new(&State { inventory, upgrade, now }: &State<'a>, record: Record) -> Self {
-        let mut course = Self { inventory, upgrade, spec: &upgrade.spec, record, now, current: None };
+        let (spec, rules) = (&upgrade.spec, Rules::of(inventory));
+        let mut course = Self { inventory, upgrade, spec, record, now, rules, current: None };
         course.current = course.record.current().and_then(|index| course.stage(index));
         course
     }
@@ -75,8 +77,7 @@ impl<'a> Course<'a> {
         has_turn(self.inventory, self.upgrade)?;
 
         let retries = self.spec.retries.unwrap_or(0);
-        // The rollout of a stage that is to be taken back is neither judged nor waited for.
-        let abandoned = self.turns_back() && !record.undone;
+        let abandoned = self.is_abandoned();
         let refusal = abandoned.then(|| self.may_undo().err()).flatten();
         if retries != record.retries || (record.halted && abandoned && refusal.is_none()) {
             let cause = record.cause.clone().filter(|_| self.back_to().is_some());
@@ -89,13 +90,11 @@ impl<'a> Course<'a> {
         if let Some(changed) = self.changed_reference() {
             return Ok(self.halt(changed));
         }
-        if let Some((_, owner)) = self.current.as_ref().filter(|_| !abandoned && !record.through) {
-            if let Some(failure) = owner.failure(self.patience(owner), self.now) {
-                return Ok(self.fail(failure));
-            }
-            if owner.unsettled().is_none() {
-                return Ok(Step::Record(Record { through: true, ..record.clone() }));
-            }
+        if !abandoned
+            && !record.through
+            && let Some(verdict) = self.judge()
+        {
+            return Ok(verdict);
         }
         if self.spec.paused == Some(true) {
             let hold = if self.has_hosts_ahead() || abandoned { self.hold()? } else { None };
@@ -125,6 +124,11 @@ impl<'a> Course<'a> {
 
     fn turns_back(&self) -> bool {
         self.back_to().is_some_and(|floor| self.record.position > floor)
+    }
+
+    /// The rollout of a stage that is to be taken back is neither judged nor waited for.
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.turns_back() && !self.record.undone
     }
 
     /// Whether the last stage in force can be taken back.
@@ -178,40 +182,7 @@ impl<'a> Course<'a> {
         Some(Blocker::new(Code::ReferenceChanged, own.title(), message, PUT_IT_BACK))
     }
 
-    fn patience(&self, owner: &Owner<'_>) -> Patience {
-        let stamp = Stamp::on(owner, self.upgrade, &self.record);
-        Patience {
-            since: stamp.map_or(self.record.started, |stamp| stamp.since),
-            seconds: self
-                .spec
-                .machine_timeout_seconds
-                .unwrap_or(ClusterUpgradeSpec::DEFAULT_MACHINE_TIMEOUT_SECONDS),
-            // Only a stage that asks for a new version has made a promise about it.
-            any_patch: self.record.undone
-                || self.current.as_ref().is_none_or(|(stage, _)| stage.from.version == stage.to.version),
-        }
-    }
-
-    fn fail(&self, failure: Blocker) -> Step {
-        if self.spec.on_failure != Some(OnFailure::Rollback) || self.back_to().is_some() {
-            let remedy =
-                format!("{}; then run refit retry, or else refit rollback or refit abort", failure.remedy);
-            return self.halt(Blocker { remedy, ..failure });
-        }
-        match self.may_undo() {
-            Ok(()) => {
-                let (back_to, cause) = (self.record.current(), Some(failure.into()));
-                Step::Record(Record { back_to, cause, ..self.record.clone() })
-            }
-            Err(refusal) => {
-                let message =
-                    format!("{}. It has halted on {}: {}", refusal.message, failure.object, failure.message);
-                self.halt(Blocker { message, ..refusal })
-            }
-        }
-    }
-
-    fn halt(&self, cause: Blocker) -> Step {
+    pub(super) fn halt(&self, cause: Blocker) -> Step {
         Step::Record(Record { halted: true, cause: Some(cause.into()), ..self.record.clone() })
     }
 
@@ -264,18 +235,18 @@ impl<'a> Course<'a> {
     /// Sees the rollout under way through. `None` once it has ended.
     fn follow(&self) -> Option<Step> {
         let (_, owner) = self.current.as_ref()?;
-        let unsettled = owner.unsettled();
-        let proven = unsettled.is_none() || canary::is_proven(owner);
-        let wait = || Some(Step::Wait(unsettled?, owner.next_deadline(self.patience(owner))));
+        let proven = owner.unsettled().is_none() || canary::is_proven(owner);
+        let wait = || Some(Step::Wait(self.unfinished(owner)?, owner.next_deadline(self.patience(owner))));
         self.widen().filter(|_| proven).or_else(wait)
     }
 
     /// After a rollout that has ended.
     fn go_on(&self) -> Result<Step, Blocker> {
         if self.turns_back() {
-            return Ok(self
-                .may_undo()
-                .map_or_else(|refusal| self.end(Phase::RolledBack, Some(refusal)), |()| self.undo()));
+            return match self.may_undo() {
+                Ok(()) => self.heeds(Rules::refusal).map(|()| self.undo()),
+                Err(refusal) => Ok(self.end(Phase::RolledBack, Some(refusal))),
+            };
         }
         if self.back_to().is_some() {
             return Ok(self.end(Phase::RolledBack, self.record.blocker()));
@@ -284,8 +255,18 @@ impl<'a> Course<'a> {
             Some((stage, owner)) => untouched(&owner, &stage.undo.0)
                 .map_or_else(|changed| Ok(self.halt(changed)), |()| self.begin(stage, &owner)),
             // With no stage, there may still be a rollout to see through.
-            None if self.spec.stages.is_empty() => self.ready().map(|()| self.end(Phase::Succeeded, None)),
-            None => Ok(self.end(Phase::Succeeded, None)),
+            None if self.spec.stages.is_empty() => self.ready().and_then(|()| self.succeed()),
+            None => self.succeed(),
         }
+    }
+
+    /// A policy's last hooks come first. They begin once no stage is left: see [`super::has_stages_left`].
+    fn succeed(&self) -> Result<Step, Blocker> {
+        self.heeds(Rules::unended).map(|()| self.end(Phase::Succeeded, None))
+    }
+
+    /// Fails if the cluster has a policy, and that has this objection.
+    pub(super) fn heeds(&self, objection: fn(&Rules<'a>) -> Option<Blocker>) -> Result<(), Blocker> {
+        self.rules.as_ref().and_then(objection).map_or(Ok(()), Err)
     }
 }

@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 
 use super::course::Course;
 use super::record::Stamp;
-use super::{Owner, Purpose, Step, canary, merged, stage};
+use super::{Owner, Purpose, Rules, Step, canary, merged, stage};
 use crate::journey::{admissible, changes_spec, known_part, managed_elsewhere, same_template};
 use crate::patch::applied;
-use crate::{Blocker, Code, Replica, skew};
+use crate::{Blocker, Code, Replica, host, policy, skew};
 
 pub(super) const PUT_IT_BACK: &str = "put it back and run refit retry, or run refit abort and plan again";
 
@@ -38,6 +38,7 @@ impl Course<'_> {
         if owner.is_paused() && owner.holder().is_none() {
             return Err(owner.paused());
         }
+        self.heeds(Rules::refusal)?;
         self.ready()?;
         admissible(self.inventory, stage)?;
         self.spares_data(stage, owner)?;
@@ -63,18 +64,25 @@ impl Course<'_> {
         if !stage::replaces_machines(stage) || self.spec.acknowledged.contains(&Code::LocalData.to_string()) {
             return Ok(());
         }
+        let policy = self.rules.as_ref().and_then(|rules| rules.policy);
         let marked = |machine: &&Machine| {
             let mut labels =
                 owner.host(machine).map(ResourceExt::labels).into_iter().chain([machine.labels()]);
-            labels.any(|labels| labels.contains_key(label::HOLDS_DATA))
+            labels.any(host::holds_data)
+                && !policy.is_some_and(|policy| policy::accepts_data(policy, self.inventory, machine))
         };
         let Some(machine) = owner.staying().find(marked) else { return Ok(()) };
         let message = format!(
             "the next stage would wipe its host, and one of the two has the label {}",
             label::HOLDS_DATA
         );
-        let remedy =
-            "move the data and remove the label, or add LocalData to the ClusterUpgrade's spec.acknowledged";
+        let accept = match policy {
+            Some(_) => {
+                format!("run `refit approve --machine {} --acknowledge LocalData`", machine.name_any())
+            }
+            None => "add LocalData to the ClusterUpgrade's spec.acknowledged".into(),
+        };
+        let remedy = format!("move the data and remove the label, or {accept}");
         Err(Blocker::new(Code::LocalData, format!("Machine/{}", machine.name_any()), message, remedy))
     }
 

@@ -9,7 +9,7 @@ use refit_api::keys::annotation::{HELD_BY, PAUSED};
 use refit_api::upgrade::OwnerKind;
 use serde_json::{Value, json};
 
-use super::Owner;
+use super::{Owner, Rules};
 use crate::{Blocker, Code, Replica, words};
 
 impl<'a> Owner<'a> {
@@ -26,7 +26,8 @@ impl<'a> Owner<'a> {
     /// The merge patch that holds it, or `None` if it is paused already.
     ///
     /// An error means not yet. A control plane that is a machine short is first let create it: held now,
-    /// etcd would be left a voter short for as long as the hold lasts.
+    /// etcd would be left a voter short for as long as the hold lasts. One that its policy will not let
+    /// create it would wait for good, and is held as it is.
     pub fn hold(&self, holder: &str) -> Result<Option<Value>, Blocker> {
         if self.is_paused() {
             return Ok(None);
@@ -41,7 +42,7 @@ impl<'a> Owner<'a> {
         // One that is growing adds no second machine before the first is there.
         let growing =
             whole.len() == self.machines.len() && whole.iter().any(|machine| machine.node_name().is_none());
-        if whole.len() < self.replicas && !growing {
+        if whole.len() < self.replicas && !growing && self.kept_short().is_none() {
             let leaving =
                 self.machines.iter().map(|machine| Replica::of(machine)).find(|replica| replica.deleting);
             let short = format!(
@@ -61,6 +62,13 @@ impl<'a> Owner<'a> {
             });
         }
         Ok(Some(json!({ "metadata": { "annotations": { HELD_BY: holder, PAUSED: "true" } } })))
+    }
+
+    /// Why its policy leaves a control plane short of machines.
+    pub(crate) fn kept_short(&self) -> Option<Blocker> {
+        // One that is leaving needs no permit, and would wait at its hook if its owner were held.
+        let is_short = self.machines.len() < self.replicas && self.staying().count() == self.machines.len();
+        is_short.then(|| Rules::of(self.inventory)?.withholds(self))?
     }
 
     /// The merge patch that ends a hold of refit's. Anybody else's pause is left alone.

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::stage;
 use crate::inventory::Inventory;
-use crate::{Blocker, Code, Replica, control_plane, revision, words};
+use crate::{Blocker, Cause, Code, Replica, control_plane, revision, words};
 
 #[derive(Clone, Debug)]
 pub struct Owner<'a> {
@@ -90,20 +90,30 @@ impl<'a> Owner<'a> {
     }
 
     pub(crate) fn is_outdated(&self, machine: &Machine) -> bool {
+        self.cause(machine).is_some()
+    }
+
+    /// Why one of its machines is outdated.
+    pub(crate) fn cause(&self, machine: &Machine) -> Option<Cause> {
         if let Some(deployment) = self.deployment() {
+            let wanted = &deployment.spec.template.spec;
             return match self.set_of(machine) {
-                Some(set) => revision::outdated(deployment, set, self.now).is_some(),
-                None => machine.spec.parsed_version() != deployment.spec.template.spec.parsed_version(),
+                Some(set) => revision::cause(deployment, set, self.now),
+                None => (machine.spec.parsed_version() != wanted.parsed_version()).then(|| {
+                    let version = wanted.version.as_deref().unwrap_or("none");
+                    Cause::new(
+                        "its version differs from the template's",
+                        "spec.template.spec.version",
+                        version,
+                    )
+                }),
             };
         }
-        let Some(own) = &self.inventory.control_plane else { return false };
+        let own = self.inventory.control_plane.as_ref()?;
         let config =
             machine.spec.bootstrap.config_ref.as_ref().and_then(|to| self.inventory.configs.get(&to.name));
         let parts = (machine, self.infrastructure(machine), config.map(AsRef::as_ref));
-        own.spec
-            .version
-            .parse()
-            .is_ok_and(|version| control_plane::outdated(own, &version, parts, self.now).is_some())
+        control_plane::cause(own, &own.spec.version.parse().ok()?, parts, self.now)
     }
 
     pub(crate) fn deployment(&self) -> Option<&'a MachineDeployment> {

@@ -5,7 +5,7 @@ use refit_api::conditions::{self, Conditions};
 use refit_api::upgrade::{ClusterUpgrade, Phase, Stage};
 
 use super::course::Course;
-use super::{Record, State, stage};
+use super::{Record, Rules, State, stage};
 use crate::Blocker;
 use crate::inventory::Inventory;
 
@@ -38,10 +38,14 @@ pub fn progress(state: &State<'_>) -> Progress {
     let (course, started) =
         (Course::as_it_stands(state), Record::of(state.upgrade).map(|record| record.started));
     let record = &course.record;
+    // An earlier rollout's halt may end with its first stage, and that of an abandoned one with the undo.
+    let is_its_own = record.current().is_some() && record.end.is_none() && !course.is_abandoned();
+    let halt = course.rules.as_ref().filter(|_| is_its_own).and_then(Rules::halt);
     let phase = match record.end {
         Some(end) => end.phase,
         None if record.halted => Phase::Halted,
         None if course.spec.paused == Some(true) => Phase::Paused,
+        None if halt.is_some() => Phase::Halted,
         None if started.is_some() && course.back_to().is_some() => Phase::RollingBack,
         None if record.current().is_none() => Phase::Pending,
         None => Phase::Running,

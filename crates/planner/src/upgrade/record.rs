@@ -24,6 +24,12 @@ pub struct Record {
     pub through: bool,
     /// A host of that rollout has booted. The Machine may be gone by now, and what it did to etcd is not.
     pub booted: bool,
+    /// A policy keeps a new machine of that rollout from coming up, so its time does not run.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stalled: bool,
+    /// When that last ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resumed: Option<Timestamp>,
     /// The `spec.retries` that has been acted on.
     pub retries: u32,
     /// A failure has set it going back, to this position.
@@ -83,7 +89,8 @@ impl Record {
 
     /// After the edit that leads to this position.
     pub(super) fn moved_to(&self, position: usize) -> Self {
-        Self { position, undone: position < self.position, through: false, booted: false, ..self.clone() }
+        let undone = position < self.position;
+        Self { position, undone, through: false, booted: false, stalled: false, ..self.clone() }
     }
 
     /// The index of the stage whose rollout was begun last, forward or back.

@@ -5,6 +5,7 @@
 
 mod edits;
 mod failures;
+mod governed;
 mod images;
 mod routes;
 mod running;

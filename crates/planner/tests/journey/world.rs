@@ -17,7 +17,7 @@ const UPGRADE: &str = "ClusterUpgrade";
 pub fn object(kind: &str, name: &str, spec: Value) -> Value {
     let group = match kind {
         PLANE => "controlplane.cluster.x-k8s.io/v1beta2",
-        UPGRADE => "refit.cluster.x-k8s.io/v1alpha1",
+        UPGRADE | "UpgradePolicy" => "refit.cluster.x-k8s.io/v1alpha1",
         "BareMetalHost" => "metal3.io/v1alpha1",
         _ if kind.starts_with("Kubeadm") => "bootstrap.cluster.x-k8s.io/v1beta2",
         _ if kind.starts_with("Metal3") => "infrastructure.cluster.x-k8s.io/v1beta2",
