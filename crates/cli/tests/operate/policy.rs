@@ -179,7 +179,8 @@ fn retry_ends_each_halt_once() {
     site.govern(json!({})).upgrade(PATCH, 2).create("w-c", 5).fail(5, "no such image");
     site.halt(2, Code::HostError, "BareMetalHost/host-5")
         .issue(halted(Code::HostError, "BareMetalHost/host-5"));
-    let changed: Vec<_> = site.decide(Retry).unwrap().changes.into_iter().map(|change| change.object).collect();
+    let changed: Vec<_> =
+        site.decide(Retry).unwrap().changes.into_iter().map(|change| change.object).collect();
     assert_eq!(changed, ["Machine/w-c", CLUSTER, "ClusterUpgrade/next"]);
 }
 

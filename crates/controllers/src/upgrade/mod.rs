@@ -54,6 +54,13 @@ async fn upgrades(ctx: Arc<Context>) {
                 upgrade.spec.cluster_name == objects::name(cluster)
             })
         })
+        // For its ledger, and for a retry.
+        .watch(|cluster: &Cluster, own| {
+            own.keys(objects::namespace(cluster), |upgrade| {
+                upgrade.spec.cluster_name == objects::name(cluster) && is_under_way(upgrade)
+            })
+        })
+        .watch_policies()
         .watch(under_way::<KubeadmControlPlane>)
         .watch(under_way::<MachineDeployment>)
         .watch(under_way::<MachineSet>)

@@ -34,6 +34,11 @@ pub(super) async fn inventory(reader: Reader<'_>, cluster: &Cluster) -> Result<I
     inventory.address_pools = named(reader.all(namespace).await?);
     inventory.upgrades = named(reader.all::<ClusterUpgrade>(namespace).await?);
     inventory.upgrades.retain(|_, upgrade| upgrade.spec.cluster_name == name);
+    // No error, since an upgrade must be held or aborted even so.
+    match reader.policies(namespace).await? {
+        Ok(policies) => inventory.policies = named(policies),
+        Err(blocker) => inventory.unread_policies = Some(blocker),
+    }
     Ok(inventory)
 }
 
