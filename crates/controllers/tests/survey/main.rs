@@ -5,6 +5,7 @@
 
 mod images;
 mod objects;
+mod policies;
 
 use std::net::SocketAddr;
 

@@ -9,6 +9,7 @@ use refit_api::cluster;
 use refit_api::keys::annotation;
 
 use super::observe::CONTROL_PLANE;
+use super::policy::{control_plane_title, deployment_title, set_title};
 use super::{Deletion, Machine, Owner, Template, World, Write};
 use crate::deletion::{self, Part};
 use crate::{Blocker, control_plane, deployment, host, machine_set};
@@ -21,21 +22,34 @@ pub enum Controller {
     ControlPlane,
     Deployment(String),
     Set(String),
+    /// These two run only under a policy. A health check is told apart by its Machine.
+    Check(String),
+    Issuer,
 }
 
 impl World {
     /// What the control plane or a MachineDeployment waits for.
     pub fn blocker(&self) -> Option<Blocker> {
-        let control_plane = match control_plane::plan(&self.control_plane_state()) {
+        self.control_plane_blocker().or_else(|| Blocker::foremost(self.pool_blockers()))
+    }
+
+    /// What each of them waits for.
+    pub fn blockers(&self) -> Vec<Blocker> {
+        self.control_plane_blocker().into_iter().chain(self.pool_blockers()).collect()
+    }
+
+    fn control_plane_blocker(&self) -> Option<Blocker> {
+        match control_plane::plan(&self.control_plane_state()) {
             control_plane::Step::Wait(blocker) => Some(blocker),
             _ => None,
-        };
-        let pools =
-            self.spec.pools.keys().filter_map(|pool| match deployment::plan(&self.deployment_state(pool)?) {
-                deployment::Step::Wait(blocker) => Some(blocker),
-                _ => None,
-            });
-        control_plane.or_else(|| Blocker::foremost(pools))
+        }
+    }
+
+    fn pool_blockers(&self) -> impl Iterator<Item = Blocker> {
+        self.spec.pools.keys().filter_map(|pool| match deployment::plan(&self.deployment_state(pool)?) {
+            deployment::Step::Wait(blocker) => Some(blocker),
+            _ => None,
+        })
     }
 
     pub(super) fn controllers(&self) -> impl Iterator<Item = Controller> {
@@ -45,21 +59,32 @@ impl World {
             .chain([Controller::ControlPlane])
             .chain(self.spec.pools.keys().cloned().map(Controller::Deployment))
             .chain(self.sets.keys().cloned().map(Controller::Set))
+            .chain(self.governance.iter().flat_map(|_| {
+                self.machines.keys().cloned().map(Controller::Check).chain([Controller::Issuer])
+            }))
     }
 
     pub(super) fn decide(&self, controller: &Controller) -> Vec<Write> {
         match controller {
             Controller::Infrastructure(name) => self.decide_host(name).into_iter().collect(),
             Controller::Machine(name) => self.decide_machine(name).into_iter().collect(),
-            Controller::ControlPlane => self.decide_control_plane(),
-            Controller::Deployment(name) => self.decide_deployment(name).into_iter().collect(),
+            Controller::ControlPlane => {
+                let (step, asks) = control_plane::decide(&self.control_plane_state());
+                self.steer_control_plane(step)
+                    .into_iter()
+                    .chain(self.ask(control_plane_title(), asks))
+                    .collect()
+            }
+            Controller::Deployment(name) => self.decide_deployment(name).unwrap_or_default(),
             Controller::Set(name) => self.decide_set(name).unwrap_or_default(),
+            Controller::Check(name) => self.decide_check(name).into_iter().collect(),
+            Controller::Issuer => self.decide_issuer().into_iter().collect(),
         }
     }
 
-    fn decide_control_plane(&self) -> Vec<Write> {
+    fn steer_control_plane(&self, step: control_plane::Step) -> Vec<Write> {
         use control_plane::Step;
-        let write = match control_plane::plan(&self.control_plane_state()) {
+        let write = match step {
             Step::Create { first, failure_domain } => {
                 let template = &self.spec.control_plane.template;
                 return self.create(Owner::ControlPlane, template, first, failure_domain);
@@ -77,9 +102,10 @@ impl World {
         vec![write]
     }
 
-    fn decide_deployment(&self, pool: &str) -> Option<Write> {
+    fn decide_deployment(&self, pool: &str) -> Option<Vec<Write>> {
         use deployment::Step;
-        match deployment::plan(&self.deployment_state(pool)?) {
+        let state = self.deployment_state(pool)?;
+        let write = match deployment::plan(&state) {
             Step::CreateSet { replicas } => {
                 let template = self.spec.pools.get(pool)?.template.clone();
                 Some(Write::CreateSet { pool: pool.into(), template, replicas })
@@ -87,19 +113,23 @@ impl World {
             Step::Scale { set, replicas } => Some(Write::Scale { set, replicas }),
             Step::DeleteSet { set } => Some(Write::DeleteSet { set }),
             Step::Wait(_) | Step::Settled => None,
-        }
+        };
+        Some(write.into_iter().chain(self.ask(deployment_title(pool), deployment::asks(&state))).collect())
     }
 
     fn decide_set(&self, name: &str) -> Option<Vec<Write>> {
         use machine_set::Step;
         let owner = Owner::Set(name.into());
-        Some(match machine_set::plan(&self.set_state(name)?) {
+        let state = self.set_state(name)?;
+        let mut writes = match machine_set::plan(&state) {
             Step::Create { .. } => self.create(owner, &self.sets.get(name)?.template, false, None),
             Step::Delete { machines } | Step::Remediate { machines } => {
                 machines.into_iter().map(|machine| Write::DeleteMachine { machine }).collect()
             }
             Step::Wait(_) | Step::Settled => self.forget(owner),
-        })
+        };
+        writes.extend(self.ask(set_title(name), machine_set::asks(&state)));
+        Some(writes)
     }
 
     fn create(&self, owner: Owner, template: &Template, first: bool, domain: Option<String>) -> Vec<Write> {

@@ -6,13 +6,15 @@ pub mod etcd;
 pub mod host;
 mod objects;
 mod observe;
+mod policy;
 mod run;
 mod server;
 mod world;
 mod write;
 
 pub use self::decide::Controller;
-pub use self::objects::{ControlPlane, Deletion, Machine, Owner, Pool, Set, Spec, Template};
+pub use self::objects::{ControlPlane, Deletion, Machine, Owner, Pool, Reboot, Set, Spec, Template};
+pub use self::policy::Governance;
 pub use self::run::{Run, run};
 pub use self::server::{Failure, Server, Stage, System};
 pub use self::world::{Action, World};

@@ -77,6 +77,16 @@ pub struct Machine {
     /// The control plane's hook holds its host.
     pub hooked: bool,
     pub deletion: Option<Deletion>,
+    /// These two are heeded only under a policy.
+    pub held: bool,
+    pub reboot: Option<Reboot>,
+}
+
+/// A worker is unavailable from when a health check wants this until it is over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reboot {
+    Wanted,
+    Begun,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -6,15 +6,17 @@ use refit_api::Version;
 use refit_api::keys::annotation;
 use refit_api::metal3::Metal3Machine;
 
+use super::policy::{control_plane_title, deployment_title, set_title};
 use super::{Deletion, Failure, Machine, Owner, Server, Set, Stage, Template, World};
 use crate::control_plane::{self, Departure, Etcd, Joined, Progress};
 use crate::host::{self, Host};
+use crate::machine_set::Part;
 use crate::membership::{Member, Membership};
 use crate::{Blocker, Code, Health, Replica, deployment, machine_set, preflight};
 
 pub(super) const CONTROL_PLANE: &str = "control-plane";
 
-fn at(second: i64) -> Timestamp {
+pub(super) fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap_or_default()
 }
 
@@ -52,14 +54,14 @@ impl World {
             hold: None,
             retries: Default::default(),
             remediating: None,
-            leave: Default::default(),
+            leave: self.leave(&control_plane_title(), &control_plane_title()),
             now: self.now(),
         }
     }
 
     pub fn deployment_state(&self, pool: &str) -> Option<deployment::State> {
         let spec = self.spec.pools.get(pool)?;
-        let object = format!("MachineDeployment/{pool}");
+        let object = deployment_title(pool);
         let sets = self.sets.iter().filter(|(_, set)| set.pool == pool);
         let has_joined =
             |name: &str| self.owned_by(&Owner::Set(name.into())).any(|(_, it)| it.node.is_some());
@@ -85,22 +87,16 @@ impl World {
         }
         let hold = self.preflight(&object, &spec.template, raised);
         let (replicas, strategy) = (spec.replicas, spec.strategy);
-        Some(deployment::State {
-            object,
-            replicas,
-            strategy,
-            paused: false,
-            current,
-            old,
-            hold,
-            leave: Default::default(),
-        })
+        let leave = self.leave(&object, &object);
+        Some(deployment::State { object, replicas, strategy, paused: false, current, old, hold, leave })
     }
 
     pub(super) fn set_state(&self, name: &str) -> Option<machine_set::State> {
         let (set, owner) = (self.sets.get(name)?, Owner::Set(name.into()));
         let pool = self.spec.pools.get(&set.pool)?;
         let is_current = |other: &Set| other.pool == set.pool && other.template == pool.template;
+        let (title, deployment) = (set_title(name), deployment_title(&set.pool));
+        let asked = self.governance.as_ref().and_then(|it| it.asks_of(&deployment)).unwrap_or_default();
         Some(machine_set::State {
             replicas: set.replicas,
             order: pool.order,
@@ -108,8 +104,9 @@ impl World {
             max_in_flight: pool.max_in_flight,
             superseded: !is_current(set) && self.sets.values().any(is_current),
             machines: self.owned_by(&owner).map(|(name, machine)| self.replica(name, machine)).collect(),
-            hold: self.preflight(&format!("MachineSet/{name}"), &set.template, false),
-            ..Default::default()
+            hold: self.preflight(&title, &set.template, false),
+            leave: self.leave(&title, &deployment),
+            part: if is_current(set) { Part::Current(pool.replicas) } else { Part::Old(asked.to_vec()) },
         })
     }
 
@@ -136,7 +133,7 @@ impl World {
             false => system.stage == Stage::Joined && server.failure != Some(Failure::Power),
         });
         let node = registered.map(|(host, ..)| host).or(machine.node.as_ref()).cloned();
-        self.api_is_up().then_some((node, available))
+        self.api_is_up().then_some((node, available && machine.reboot.is_none()))
     }
 
     pub(super) fn now(&self) -> Timestamp {
@@ -216,7 +213,7 @@ impl World {
 
     fn unreachable(&self) -> Option<Blocker> {
         (!self.api_is_up()).then(|| {
-            let object = format!("KubeadmControlPlane/{CONTROL_PLANE}");
+            let object = control_plane_title();
             Blocker::new(Code::WorkloadUnreachable, object, "no API server answers", "bring its hosts back")
         })
     }

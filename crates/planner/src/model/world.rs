@@ -6,7 +6,7 @@ use std::sync::Arc;
 use refit_api::metal3::Metal3Machine;
 
 use super::etcd::Etcd;
-use super::{Controller, Deletion, Machine, Owner, Server, Set, Spec, Write};
+use super::{Controller, Deletion, Governance, Machine, Owner, Server, Set, Spec, Write};
 use crate::host::Host;
 
 /// A cluster, its hosts and its controllers. It moves only by [`World::apply`], and the same actions
@@ -25,6 +25,8 @@ pub struct World {
     /// Whether a control-plane Node registers before its member joins, as it does where kubelets talk
     /// to the cluster's endpoint rather than to their own API server.
     pub node_before_etcd: bool,
+    /// `None` without a policy.
+    pub governance: Option<Governance>,
     /// The name of the Machine that each owner has recorded that it is creating.
     pub(super) creating: BTreeMap<Owner, String>,
     /// What each controller has decided on and not yet written. Never an empty queue.
@@ -64,6 +66,7 @@ impl World {
             initialized: false,
             addresses_known: true,
             node_before_etcd: false,
+            governance: None,
             creating: BTreeMap::new(),
             pending: BTreeMap::new(),
             cached_hosts: Vec::new(),

@@ -10,10 +10,12 @@ use refit_api::keys::{annotation, label};
 use refit_api::metal3::Metal3Machine;
 
 use super::objects::revise;
+use super::policy::set_title;
 use super::server::NAMESPACE;
-use super::{Deletion, Machine, Owner, Set, Template, World};
+use super::{Deletion, Machine, Owner, Reboot, Set, Template, World};
 use crate::host;
 use crate::membership::{FENCE_URL, MemberId};
+use crate::policy::{Asks, Ledger, Turns};
 
 /// A `version` is the resourceVersion that the write is bound to.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -115,6 +117,24 @@ pub enum Write {
     FinishInfrastructure {
         machine: String,
     },
+
+    /// Fails if the asker has been edited since.
+    Ask {
+        asker: String,
+        asks: Asks,
+    },
+    Turns(Box<Turns>),
+    /// Fails if the operator has retried since, as that is an annotation on the Cluster too.
+    Ledger {
+        ledger: Arc<Ledger>,
+        retries: u32,
+    },
+    Reboot {
+        machine: String,
+    },
+    Rebooted {
+        machine: String,
+    },
 }
 
 impl World {
@@ -125,7 +145,10 @@ impl World {
                 self.serial += 1;
                 self.sets.insert(format!("{pool}-{:03}", self.serial), Set { pool, template, replicas });
             }
-            Write::Scale { set, replicas } => self.sets.get_mut(&set)?.replicas = replicas,
+            Write::Scale { set, replicas } => {
+                self.sets.get_mut(&set)?.replicas = replicas;
+                self.governance.iter_mut().for_each(|it| it.revise(set_title(&set)));
+            }
             Write::DeleteSet { set } => drop(self.sets.remove(&set)?),
 
             Write::Record { owner, machine, replicas } => {
@@ -198,6 +221,18 @@ impl World {
                 self.patch_host(&host, version, |spec| spec.consumer_ref = None)?;
             }
             Write::FinishInfrastructure { machine } => self.machines.get_mut(&machine)?.infrastructure = None,
+
+            Write::Ask { asker, asks } => {
+                let governance =
+                    self.governance.as_mut().filter(|it| it.generation(&asker) == asks.generation)?;
+                governance.asks.insert(asker, asks);
+            }
+            Write::Turns(turns) => self.governance.as_mut()?.turns = *turns,
+            Write::Ledger { ledger, retries } => {
+                self.governance.as_mut().filter(|it| it.retries == retries)?.ledger = ledger;
+            }
+            Write::Reboot { machine } => *self.machines.get_mut(&machine)?.reboot.as_mut()? = Reboot::Begun,
+            Write::Rebooted { machine } => self.machines.get_mut(&machine)?.reboot = None,
         }
         Some(())
     }
@@ -233,6 +268,8 @@ impl World {
             condemned: false,
             hooked,
             deletion: None,
+            held: false,
+            reboot: None,
         };
         self.machines.insert(name, machine);
         Some(())

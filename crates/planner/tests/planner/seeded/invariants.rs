@@ -60,12 +60,12 @@ pub fn machines_of<'a>(world: &'a World, pool: &'a str) -> impl Iterator<Item = 
     world.machines.iter().filter(move |(_, machine)| pool_of(world, machine) == Some(pool))
 }
 
-fn pool_of<'a>(world: &'a World, machine: &Machine) -> Option<&'a str> {
+pub fn pool_of<'a>(world: &'a World, machine: &Machine) -> Option<&'a str> {
     let Owner::Set(set) = &machine.owner else { return None };
     Some(&world.sets.get(set)?.pool)
 }
 
-fn available(machine: &Machine) -> bool {
+pub fn available(machine: &Machine) -> bool {
     machine.available && machine.deletion.is_none() && !machine.condemned
 }
 
@@ -103,6 +103,7 @@ impl Judge {
                 }
             }
             Event::Mend(_) | Event::Election(_) | Event::AddHost | Event::Crash => {}
+            Event::Govern(_) | Event::Hold(..) | Event::Sicken(_) | Event::Retry | Event::Wait(_) => {}
         }
     }
 

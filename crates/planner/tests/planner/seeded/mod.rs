@@ -2,6 +2,7 @@
 //!
 //! `REFIT_MODEL_SEEDS=5000` runs that many seeds for each kind of cluster, and `REFIT_MODEL_SEED=17` one.
 
+mod budget;
 mod invariants;
 mod operator;
 mod run;
@@ -10,16 +11,33 @@ pub use self::invariants::reached_its_spec;
 use self::run::Run;
 
 const DEFAULT_SEEDS: u64 = 25;
+/// These clusters are larger, and roll a machine at a time.
+const DEFAULT_GOVERNED_SEEDS: u64 = 6;
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
 }
 
 fn explore(members: usize, external_etcd: bool) {
-    let all = 0..setting("REFIT_MODEL_SEEDS").unwrap_or(DEFAULT_SEEDS);
+    play(DEFAULT_SEEDS, |seed| Run::new(seed, members, external_etcd));
+}
+
+fn explore_under(budget: usize) {
+    let peak = play(DEFAULT_GOVERNED_SEEDS, |seed| Run::governed(seed, budget));
+    assert!(
+        peak == budget || setting("REFIT_MODEL_SEED").is_some(),
+        "no run had more than {peak} out at once"
+    );
+}
+
+/// Returns the most machines that refit had out at once under a policy.
+fn play(seeds: u64, run: impl Fn(u64) -> Run) -> usize {
+    let (all, mut peak) = (0..setting("REFIT_MODEL_SEEDS").unwrap_or(seeds), 0);
     let failure = |seed| {
-        let mut run = Run::new(seed, members, external_etcd);
-        let violation = run.play().err()?;
+        let mut run = run(seed);
+        let verdict = run.play();
+        peak = peak.max(run.auditor.peak);
+        let violation = verdict.err()?;
         Some((format!("REFIT_MODEL_SEED={seed}: {violation}"), run.trace))
     };
     let mut failures: Vec<_> =
@@ -29,6 +47,7 @@ fn explore(members: usize, external_etcd: bool) {
         let seeds: Vec<_> = failures.iter().map(|(seed, _)| seed.as_str()).collect();
         panic!("{}\n\nThe trace is the first of these:\n{}", shortest.join("\n"), seeds.join("\n"));
     }
+    peak
 }
 
 #[test]
@@ -59,6 +78,21 @@ fn the_invariants_hold_from_three_machines_with_external_etcd() {
 #[test]
 fn the_invariants_hold_from_five_machines_with_external_etcd() {
     explore(5, true);
+}
+
+#[test]
+fn reimaging_and_remediation_keep_to_a_budget_of_one() {
+    explore_under(1);
+}
+
+#[test]
+fn reimaging_and_remediation_keep_to_a_budget_of_two() {
+    explore_under(2);
+}
+
+#[test]
+fn reimaging_and_remediation_keep_to_a_budget_of_three() {
+    explore_under(3);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use refit_api::Version;
 use refit_api::cluster::DeletionOrder;
 use refit_planner::deployment::Strategy;
-use refit_planner::model::{Failure, Owner, Pool, Spec, Stage, Template, World};
+use refit_planner::model::{Failure, Governance, Owner, Pool, Reboot, Spec, Stage, Template, World};
 use refit_planner::{Blocker, Code, skew};
 
 use crate::fixtures;
@@ -23,22 +23,35 @@ pub enum Event {
     Election(u64),
     AddHost,
     Crash,
+    /// A policy with this budget arrives.
+    Govern(usize),
+    Hold(String, bool),
+    /// A health check wants its host rebooted.
+    Sicken(String),
+    Retry,
+    Wait(i64),
 }
 
 impl Event {
     pub fn befall(&self, world: &mut World) {
         match self {
-            Self::Edit(spec) => world.spec = spec.clone(),
+            Self::Edit(spec) => world.edit(spec.clone()),
             Self::Delete(machine) => world.delete_machine(machine),
             Self::Fail(host, failure) => world.set_failure(host, Some(*failure)),
             Self::Mend(host) => world.set_failure(host, None),
             Self::Condemn(name) | Self::Acquit(name) => {
-                world.machines.get_mut(name).unwrap().condemned = matches!(self, Self::Condemn(_));
+                let machine = world.machines.get_mut(name).unwrap();
+                (machine.condemned, machine.reboot) = (matches!(self, Self::Condemn(_)), None);
             }
             // Only a running voter can win, and only with a quorum.
             Self::Election(member) => world.etcd.move_leader(*member).unwrap_or_default(),
             Self::AddHost => world.add_host(),
             Self::Crash => world.crash(),
+            Self::Govern(budget) => world.governance = Some(Governance::new(*budget)),
+            Self::Hold(name, held) => world.machines.get_mut(name).unwrap().held = *held,
+            Self::Sicken(name) => world.machines.get_mut(name).unwrap().reboot = Some(Reboot::Wanted),
+            Self::Retry => world.governance.as_mut().unwrap().retries += 1,
+            Self::Wait(seconds) => world.wait(*seconds),
         }
     }
 }
@@ -74,7 +87,7 @@ pub fn trouble(rng: &mut Rng, world: &World, history: &[Spec]) -> Event {
         booted.filter(|(_, system)| system.stage > Stage::Writing).map(|(host, _)| host.clone())
     };
     loop {
-        let event = match rng.u8(0..22) {
+        let event = match rng.u8(0..if world.governance.is_some() { 32 } else { 22 }) {
             0..=5 => admit(world, edit(rng, &world.spec)),
             6..=7 => admit(world, history[history.len().saturating_sub(rng.usize(2..=3))].clone()),
             8..=9 => rng.choice(world.machines.keys()).cloned().map(Event::Delete),
@@ -96,7 +109,18 @@ pub fn trouble(rng: &mut Rng, world: &World, history: &[Spec]) -> Event {
                 .iter()
                 .find(|(_, it)| it.condemned)
                 .map(|(name, _)| Event::Acquit(name.clone())),
-            _ => Some(Event::AddHost),
+            21 => Some(Event::AddHost),
+            22..=24 => rng.choice(&world.machines).map(|(name, it)| Event::Hold(name.clone(), !it.held)),
+            25..=27 => {
+                let well = world
+                    .machines
+                    .iter()
+                    .filter(|(_, it)| it.available && !it.condemned && it.reboot.is_none());
+                let workers = well.filter(|(_, machine)| machine.owner != Owner::ControlPlane);
+                rng.choice(workers.collect::<Vec<_>>()).map(|(name, _)| Event::Sicken(name.clone()))
+            }
+            28 => Some(Event::Retry),
+            _ => admit(world, commit(rng, &world.spec)),
         };
         if let Some(event) = event {
             return event;
@@ -119,6 +143,14 @@ fn edit(rng: &mut Rng, spec: &Spec) -> Spec {
             _ => change(rng, &mut plane.template),
         }
     }
+    spec
+}
+
+/// One commit that gives every machine another image.
+fn commit(rng: &mut Rng, spec: &Spec) -> Spec {
+    let (mut spec, image) = (spec.clone(), format!("image-{}", rng.u8(..)));
+    let pools = spec.pools.values_mut().map(|pool| &mut pool.template);
+    pools.chain([&mut spec.control_plane.template]).for_each(|template| template.image.clone_from(&image));
     spec
 }
 
@@ -149,6 +181,15 @@ pub fn mend(world: &World) -> Vec<Event> {
     let pools = spec.pools.values_mut().map(|pool| &mut pool.template);
     pools.chain([&mut spec.control_plane.template]).for_each(|template| template.broken = false);
     failed(world).chain([Event::Edit(spec)]).collect()
+}
+
+/// What a policy waits for once nothing moves: time, holds, or the two steps of `refit retry`.
+pub fn oblige(world: &World) -> Option<Event> {
+    let halted = world.governance.as_ref()?.ledger.halt.is_some();
+    let held =
+        || world.machines.iter().find(|(_, it)| it.held).map(|(name, _)| Event::Hold(name.clone(), false));
+    let retry = || world.failed_machines().next().cloned().map_or(Event::Retry, Event::Delete);
+    world.timer().map(Event::Wait).or_else(held).or_else(|| halted.then(retry))
 }
 
 /// What a blocker tells the operator to do, for those that only an operator can lift.

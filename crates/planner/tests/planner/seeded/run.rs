@@ -1,8 +1,10 @@
 //! One seed's run: a cluster is founded, troubled for a while, and then left to reach its spec.
 
 use fastrand::Rng;
-use refit_planner::model::{Action, Controller, World};
+use refit_planner::model::{Action, Controller, World, Write};
+use refit_planner::policy::{Ledger, Permit};
 
+use super::budget::Auditor;
 use super::invariants::{self, Judge, Verdict};
 use super::operator::{self, Event};
 use crate::fixtures;
@@ -10,14 +12,17 @@ use crate::fixtures;
 /// Far more actions than any of these clusters needs to come to rest.
 const PATIENCE: usize = 20_000;
 const KINDS_OF_ACTION: usize = 10;
+/// The issuer's look and its write, and the health checks.
+const KINDS_UNDER_A_POLICY: usize = 3;
 
 pub struct Run {
     pub world: World,
     pub trace: Vec<String>,
+    pub auditor: Auditor,
     rng: Rng,
     judge: Judge,
     /// How eager each kind of action is. Races need one party to be far slower than another.
-    speeds: [f64; KINDS_OF_ACTION],
+    speeds: Vec<f64>,
 }
 
 impl Run {
@@ -30,10 +35,29 @@ impl Run {
             spec.pools.insert(name.into(), operator::pool(&mut rng));
         }
         let needed = members + spec.pools.values().map(|pool| pool.replicas).sum::<usize>();
-        let mut world = World::new(spec, needed + rng.usize(0..=3));
+        Self::of(World::new(spec, needed + rng.usize(0..=3)), rng)
+    }
+
+    /// A control plane and two or three pools, with a budget of this many machines.
+    pub fn governed(seed: u64, budget: usize) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let members = [1, 3, 3][rng.usize(0..3)];
+        let mut spec = fixtures::spec(members, if members < 3 { 1 } else { rng.usize(0..=1) });
+        for name in ["blue", "green", "red"].into_iter().take(rng.usize(2..=3)) {
+            spec.pools.insert(name.into(), operator::pool(&mut rng));
+        }
+        let needed = members + spec.pools.values().map(|pool| pool.replicas).sum::<usize>();
+        let mut run = Self::of(World::new(spec, needed + rng.usize(0..=3)), rng);
+        run.speeds.extend([1.0; KINDS_UNDER_A_POLICY]);
+        run.suffer(Event::Govern(budget));
+        run
+    }
+
+    fn of(mut world: World, mut rng: Rng) -> Self {
         (world.addresses_known, world.node_before_etcd) = (rng.bool(), rng.bool());
         let trace = vec![format!("{:?}", (&world.spec, world.addresses_known, world.node_before_etcd))];
-        Self { judge: Judge::new(&world), world, trace, rng, speeds: [1.0; KINDS_OF_ACTION] }
+        let (judge, auditor) = (Judge::new(&world), Auditor::default());
+        Self { judge, auditor, world, trace, rng, speeds: vec![1.0; KINDS_OF_ACTION] }
     }
 
     pub fn play(&mut self) -> Verdict {
@@ -42,7 +66,7 @@ impl Run {
         for _ in 0..self.rng.usize(1..=12) {
             let event = operator::trouble(&mut self.rng, &self.world, self.judge.history());
             self.suffer(event);
-            self.speeds = self.speeds.map(|_| [1.0, 1.0, 1.0, 0.1, 0.001][self.rng.usize(0..5)]);
+            self.speeds.fill_with(|| [1.0, 1.0, 1.0, 0.1, 0.001][self.rng.usize(0..5)]);
             let pause = [4, 30, 30, 100][self.rng.usize(0..4)];
             for _ in 0..self.rng.usize(0..pause) {
                 if self.step()? && self.rng.u8(0..50) == 0 {
@@ -58,15 +82,30 @@ impl Run {
     }
 
     fn come_to_rest(&mut self) -> Verdict {
-        self.speeds = self.speeds.map(|speed| speed.max(0.01));
+        self.speeds.iter_mut().for_each(|speed| *speed = speed.max(0.01));
         for _ in 0..PATIENCE {
             if !self.step()? {
-                let Some(blocker) = self.world.blocker() else { return Ok(()) };
-                let remedy = operator::remedy(&self.world, &blocker);
-                self.suffer(remedy.ok_or_else(|| format!("invariant 9: stuck on {blocker}"))?);
+                let Some(remedy) = self.remedy()? else { return Ok(()) };
+                self.suffer(remedy);
             }
         }
         Err("invariant 9: it never comes to rest".into())
+    }
+
+    /// What the operator does once nothing moves. `None` if nothing waits.
+    fn remedy(&self) -> Result<Option<Event>, String> {
+        let world = &self.world;
+        // Owners share a budget, so what holds one up may be shown on another.
+        let blockers =
+            if world.governance.is_some() { world.blockers() } else { Vec::from_iter(world.blocker()) };
+        let remedy =
+            operator::oblige(world).or_else(|| blockers.iter().find_map(|it| operator::remedy(world, it)));
+        let ledger = world.governance.as_ref().map(|it| &it.ledger).filter(|ledger| !ledger.is_at_rest());
+        if remedy.is_some() || (blockers.is_empty() && ledger.is_none()) {
+            return Ok(remedy);
+        }
+        let blockers: Vec<_> = blockers.iter().map(ToString::to_string).collect();
+        Err(format!("invariant 9: stuck on {blockers:?}"))
     }
 
     fn suffer(&mut self, event: Event) {
@@ -93,18 +132,43 @@ impl Run {
             }
         }
         self.trace.push(match (&action, &write) {
+            (_, Some(Write::Ledger { ledger, .. })) => brief(ledger),
             (_, Some(write)) => format!("{write:?}"),
             (Action::Write(controller), None) => format!("refused: {:?}", before.pending(controller).next()),
             (Action::Host(host), _) => format!("  {host} is {}", self.world.servers[host].object.state()),
             (Action::Kubeadm(host), _) => format!("  {host}: {:?}", self.world.servers[host].system),
             _ => format!("  {action:?}"),
         });
+        self.auditor.check(&before, &action, write.as_ref(), &self.world)?;
         self.judge.check(before, &action, write.as_ref(), &self.world).map(|()| true)
     }
 }
 
+fn brief(Ledger { permits, open, waiting, halt, .. }: &Ledger) -> String {
+    let permit = |it: &Permit| {
+        let Permit { machine, reason, progress, .. } = it;
+        let marks = [
+            (it.may_add, " add"),
+            (it.may_remove, " remove"),
+            (it.may_reboot, " reboot"),
+            (progress.withdrawn.is_some(), " withdrawn"),
+        ];
+        let marks: String = marks.into_iter().filter_map(|(set, mark)| set.then_some(mark)).collect();
+        format!("{machine} {reason:?}{marks} -> {}", progress.replacement.as_deref().unwrap_or("?"))
+    };
+    let permits: Vec<_> = permits.iter().map(permit).collect();
+    let waiting: Vec<_> = waiting.iter().map(|(asker, why)| format!("{asker} {}", why.code)).collect();
+    format!(
+        "Ledger {permits:?}, open {open:?}, waiting {waiting:?}, halt {:?}",
+        halt.as_ref().map(|it| &it.object)
+    )
+}
+
 fn kind(action: &Action) -> usize {
     match action {
+        Action::Look(Controller::Issuer) => 10,
+        Action::Write(Controller::Issuer) => 11,
+        Action::Look(Controller::Check(_)) => 12,
         Action::Write(Controller::ControlPlane) => 0,
         Action::Write(_) => 1,
         Action::SyncHosts => 2,

@@ -1,0 +1,139 @@
+//! What a policy promises, judged from the Machines and hosts. The ledger tells only when a decision was made.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use refit_planner::model::{Action, Controller, Machine, Owner, Reboot, World, Write};
+
+use super::invariants::{Verdict, available, pool_of};
+
+#[derive(Default)]
+pub struct Auditor {
+    /// The Machines with a Node that refit has deleted.
+    wiped: BTreeSet<String>,
+    /// How many of their places are still empty, by pool. The control plane's is `None`.
+    owed: BTreeMap<Option<String>, usize>,
+    /// The Machines that have been available.
+    arrived: BTreeSet<String>,
+    /// The holds that every controller has had the time to learn of.
+    heeded: BTreeSet<String>,
+    /// The Machines that had no Node when their owner last looked.
+    nodeless: BTreeSet<String>,
+    /// The most that were out at once.
+    pub peak: usize,
+}
+
+/// Each pool's name, its `replicas` and its Machines.
+fn pools(world: &World) -> impl Iterator<Item = (Option<String>, usize, Vec<(&String, &Machine)>)> {
+    let workers = world.spec.pools.iter().map(|(name, pool)| (Some(name.as_str()), pool.replicas));
+    [(None, world.spec.control_plane.replicas)].into_iter().chain(workers).map(|(pool, replicas)| {
+        let machines = world.machines.iter().filter(|(_, machine)| pool_of(world, machine) == pool);
+        (pool.map(Into::into), replicas, machines.collect())
+    })
+}
+
+fn controller_of(machine: &Machine) -> Controller {
+    match &machine.owner {
+        Owner::ControlPlane => Controller::ControlPlane,
+        Owner::Set(set) => Controller::Set(set.clone()),
+    }
+}
+
+impl Auditor {
+    pub fn check(
+        &mut self,
+        before: &World,
+        action: &Action,
+        write: Option<&Write>,
+        after: &World,
+    ) -> Verdict {
+        let Some(budget) = after.governance.as_ref().map(|it| it.budget) else { return Ok(()) };
+        if let Action::Look(controller) = action {
+            for (name, machine) in after.machines.iter().filter(|(_, it)| controller_of(it) == *controller) {
+                match machine.node {
+                    None => self.nodeless.insert(name.clone()),
+                    Some(_) => self.nodeless.remove(name),
+                };
+            }
+        }
+        match (action, write) {
+            (_, Some(Write::DeleteMachine { machine: name }))
+                if before.machines[name].deletion.is_none() && !self.nodeless.contains(name) =>
+            {
+                self.not_held(name)?;
+                self.wiped.insert(name.clone());
+                *self.owed.entry(pool_of(after, &after.machines[name]).map(Into::into)).or_default() += 1;
+            }
+            (_, Some(Write::Reboot { machine })) => self.not_held(machine)?,
+            (Action::Look(Controller::Issuer), _) => leaves_room(after, budget)?,
+            _ => {}
+        }
+        self.follow_holds(after);
+
+        let out = self.out(after);
+        self.peak = self.peak.max(out.len());
+        if out.len() > budget {
+            return Err(format!("the budget of {budget} is exceeded by {out:?}"));
+        }
+        Ok(())
+    }
+
+    /// What refit has out of service: each host that it reboots, and each place from the deletion of its Machine
+    /// until that has gone and another serves.
+    fn out(&mut self, world: &World) -> Vec<String> {
+        let mut out = Vec::new();
+        for (pool, replicas, machines) in pools(world) {
+            let staying = || machines.iter().filter(|(_, machine)| machine.deletion.is_none());
+            let arrivals =
+                staying().filter(|(name, it)| it.available && self.arrived.insert((*name).clone())).count();
+            let empty =
+                replicas.saturating_sub(staying().filter(|(name, _)| self.arrived.contains(*name)).count());
+            let owed = self.owed.entry(pool.clone()).or_default();
+            *owed = owed.saturating_sub(arrivals).min(empty);
+
+            let going: Vec<_> = machines.iter().filter(|(name, _)| self.wiped.contains(*name)).collect();
+            let unfilled = (going.len()..*owed).map(|_| format!("a place in {pool:?}"));
+            let rebooting = staying().filter(|(_, machine)| machine.reboot == Some(Reboot::Begun));
+            out.extend(going.into_iter().chain(rebooting).map(|(name, _)| (*name).clone()).chain(unfilled));
+        }
+        out
+    }
+
+    fn not_held(&self, machine: &str) -> Verdict {
+        if self.heeded.contains(machine) {
+            Err(format!("{machine} was taken out while it was held"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn follow_holds(&mut self, world: &World) {
+        for (name, machine) in &world.machines {
+            let is_quiet = || {
+                let acting = [controller_of(machine), Controller::Check(name.clone()), Controller::Issuer];
+                acting.iter().all(|it| world.pending(it).next().is_none())
+                    && !world.is_enabled(&Action::Look(Controller::Issuer))
+            };
+            if !machine.held {
+                self.heeded.remove(name);
+            } else if !self.heeded.contains(name) && is_quiet() {
+                self.heeded.insert(name.clone());
+            }
+        }
+    }
+}
+
+/// A machine that serves is let go only while those that are down, for any cause, leave room.
+fn leaves_room(world: &World, budget: usize) -> Verdict {
+    let Some(Write::Ledger { ledger, .. }) = world.pending(&Controller::Issuer).next() else { return Ok(()) };
+    let going = ledger.permits.iter().filter(|permit| permit.may_remove).map(|permit| &permit.machine);
+    let serves = |machine: &Machine| available(machine) && machine.reboot != Some(Reboot::Begun);
+    let going: Vec<_> = going.filter(|name| world.machines.get(*name).is_some_and(serves)).collect();
+    let lacking = |(_, replicas, machines): (_, usize, Vec<(_, &Machine)>)| {
+        replicas.min(machines.len()).saturating_sub(machines.iter().filter(|(_, it)| serves(it)).count())
+    };
+    let down: usize = pools(world).map(lacking).sum();
+    if !going.is_empty() && down + going.len() > budget {
+        return Err(format!("the budget of {budget} lets {going:?} go while {down} are down"));
+    }
+    Ok(())
+}
