@@ -9,6 +9,7 @@ mod drains;
 mod edits;
 mod failed_joins;
 mod health;
+mod hooks;
 mod hosts;
 mod interruptions;
 mod joins;
@@ -74,6 +75,7 @@ fn main() -> Result<std::process::ExitCode> {
         edits::scenarios(),
         failed_joins::scenarios(),
         health::scenarios(),
+        hooks::scenarios(),
         hosts::scenarios(),
         interruptions::scenarios(),
         joins::scenarios(),

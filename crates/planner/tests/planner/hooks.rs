@@ -62,7 +62,7 @@ fn hook(changes: Value) -> Hook {
 fn occasion(machine: &str, attempt: &str) -> Occasion {
     Occasion {
         cluster: "prod".into(),
-        run: "1".into(),
+        run: format!("the permit of {machine}"),
         attempt: attempt.into(),
         machine: Some(machine.into()),
         node: Some("node-1".into()),

@@ -134,12 +134,12 @@ impl Launch {
 
     /// Whether its result has stopped mattering. A hook's success for one machine excuses no failure for another.
     pub(super) fn is_superseded(&self, all: &[Self]) -> bool {
-        let Purpose::Hook { run, attempt, .. } = &self.stamp.purpose else {
+        let Purpose::Hook { attempt: ours, .. } = &self.stamp.purpose else {
             return self.successors(all).any(|later| later.finish.is_some());
         };
-        all.iter().filter(|other| other.stamp.began > self.stamp.began).any(|later| {
-            matches!(&later.stamp.purpose, Purpose::Hook { run: r, attempt: a, .. } if r != run || a != attempt)
-        })
+        let mut later = all.iter().filter(|other| other.stamp.began > self.stamp.began);
+        later.any(|it| matches!(&it.stamp.purpose, Purpose::Hook { attempt, .. } if attempt != ours))
+            || self.successors(all).any(|later| later.machine() == self.machine())
     }
 }
 

@@ -68,7 +68,7 @@ pub struct Refusal {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Occasion {
     pub cluster: String,
-    /// Any text that no other run of this cluster has.
+    /// Any text that tells this run, or this permit, from the cluster's others.
     pub run: String,
     /// Any text that changes with each retry.
     pub attempt: String,
@@ -119,8 +119,8 @@ pub fn step(hook: &Hook, occasion: &Occasion, sight: &Sight, now: Timestamp) -> 
         Ok(jobs) => jobs,
         Err(why) => return Step::wait(blocker(Code::HookRunning, &format!("waits, as {why}"), "wait"), None),
     };
-    let mut of_hook = jobs.launches.iter().filter(|it| it.is_hook() && it.stamp.name == hook.name);
-    if let Some(launch) = of_hook.clone().find(|it| it.name == name && it.namespace == namespace) {
+    let mut of_hook = jobs.launches.iter().filter(|it| it.is_hook() && it.stamp.name == hook.name && it.namespace == namespace);
+    if let Some(launch) = of_hook.clone().find(|it| it.name == name) {
         return match launch.end(now) {
             None => Step::wait(running, Some(launch.deadline())),
             Some(End { failure: None, .. }) => Step::default(),
