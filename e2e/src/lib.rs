@@ -7,6 +7,7 @@ pub mod lab;
 pub mod management;
 pub mod observer;
 pub mod runner;
+pub mod s3;
 pub mod sandbox;
 pub mod sim;
 pub mod tools;

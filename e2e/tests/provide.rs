@@ -70,6 +70,7 @@ impl Machine {
         command.env("PATH", format!("{}:{}", self.home.path().display(), std::env::var("PATH")?));
         command.env("HOME", self.home.path()).env("REFIT_CONDA", "no");
         command.env("REFIT_KUBERNETES_RELEASES", &self.server).env("REFIT_ETCD_RELEASES", &self.server);
+        command.env("REFIT_SEAWEEDFS_RELEASES", &self.server);
         Ok(tools::output(&mut command).await?.trim_end().into())
     }
 }
@@ -142,4 +143,22 @@ async fn etcd_is_unpacked_from_its_release_when_path_has_an_old_one() {
     let folder = machine.provide(&["etcd"]).await.unwrap();
 
     assert_eq!(std::fs::read_to_string(folder.join("etcd")).unwrap(), "released");
+}
+
+#[tokio::test]
+async fn seaweedfs_is_unpacked_from_its_release_if_that_matches_its_checksum() {
+    let machine = Machine::new().await;
+    let (home, release) = (machine.home.path(), format!("/4.18/linux_{ARCHITECTURE}.tar.gz"));
+    std::fs::write(home.join("weed"), "released").unwrap();
+    let pack = ["-c", "tar -cz weed | tee release | md5sum | cut -d' ' -f1"];
+    let sum = tools::output(Command::new("sh").args(pack).current_dir(home)).await.unwrap();
+    machine.publish(format!("{release}.md5"), sum);
+
+    machine.publish(release.clone(), "damaged");
+    let error = machine.provide(&["seaweedfs"]).await.unwrap_err().to_string();
+    assert!(error.contains("does not match its published checksum"), "{error}");
+
+    machine.publish(release, std::fs::read(home.join("release")).unwrap());
+    let folder = machine.provide(&["seaweedfs"]).await.unwrap();
+    assert_eq!(std::fs::read_to_string(folder.join("weed")).unwrap(), "released");
 }

@@ -24,7 +24,9 @@ mod replaced;
 mod reuse;
 mod roles;
 mod sizes;
+mod snapshots;
 mod steps;
+mod stores;
 mod upgrades;
 mod versions;
 mod vip;
@@ -62,6 +64,7 @@ const QUICK: &[&str] = &[
     "plan_names",
     "roles_work",
     "settled_",
+    "snapshots_",
 ];
 
 fn main() -> Result<std::process::ExitCode> {
@@ -89,6 +92,8 @@ fn main() -> Result<std::process::ExitCode> {
         reuse::scenarios(),
         roles::scenarios(),
         sizes::scenarios(),
+        snapshots::scenarios(),
+        stores::scenarios(),
         upgrades::scenarios(),
         versions::scenarios(),
         vip::scenarios(),

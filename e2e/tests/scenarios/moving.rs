@@ -49,7 +49,7 @@ async fn moving_a_cluster_there_and_back_wipes_no_host_and_rolls_nothing(bed: Be
     bed.wait_for("all is gone", |view| view.cluster.is_none() && view.spares().len() == 3).await.map(drop)
 }
 
-async fn second_management(bed: &Bed) -> Result<(Arc<Management>, Manager)> {
+pub async fn second_management(bed: &Bed) -> Result<(Arc<Management>, Manager)> {
     let management = Arc::new(Management::start(Programs::provide().await?).await?);
     let metadata = ObjectMeta { name: Some(bed.namespace.clone()), ..Default::default() };
     let namespace = Namespace { metadata, ..Default::default() };
