@@ -1,12 +1,16 @@
 //! A journey, its forecast and its checks, put together for whoever has to agree to it.
 
+use std::collections::BTreeMap;
+
+use kube::ResourceExt;
 use refit_api::upgrade::{ClusterUpgradeSpec, Stage};
 use strum::IntoEnumIterator;
 
 use crate::checks::{self, Facts};
-use crate::forecast::{self, Forecast};
+use crate::forecast::{self, Forecast, Holders};
 use crate::inventory::Inventory;
 use crate::journey::Journey;
+use crate::policy::{self, Preview};
 use crate::{Blocker, Code, Findings};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -15,11 +19,13 @@ pub struct Plan {
     pub forecast: Forecast,
     /// The journey's, the forecast's and the checks'.
     pub findings: Findings,
+    pub policy: Option<Preview>,
 }
 
 pub fn make(inventory: &Inventory, spec: &ClusterUpgradeSpec, journey: Journey, facts: &Facts) -> Plan {
     let Journey { stages, mut findings } = journey;
-    let forecast = forecast::run(inventory, &stages, &facts.holders, spec.canary.unwrap_or(true));
+    let holders = Holders { held: held(inventory, facts), ..facts.holders.clone() };
+    let forecast = forecast::run(inventory, &stages, &holders, spec.canary.unwrap_or(true));
     findings.extend(forecast.findings.clone());
 
     let mut checked = checks::run(inventory, &stages, &forecast, facts);
@@ -29,8 +35,22 @@ pub fn make(inventory: &Inventory, spec: &ClusterUpgradeSpec, journey: Journey, 
     checked.blockers.retain(|blocker| !is_known(blocker));
     findings.extend(checked);
 
+    let policy = Preview::of(inventory, &stages, &forecast);
+    findings.warnings.extend(policy.as_ref().and_then(Preview::warning));
     acknowledge(&mut findings, spec);
-    Plan { stages, forecast, findings }
+    Plan { stages, forecast, findings, policy }
+}
+
+fn held(inventory: &Inventory, facts: &Facts) -> BTreeMap<String, Blocker> {
+    let (Ok(Some(policy)), Ok(contents)) = (inventory.policy(), &facts.contents) else {
+        return BTreeMap::new();
+    };
+    let nodes: BTreeMap<_, _> = contents.nodes.iter().map(|node| (node.name_any(), &**node)).collect();
+    let holds = inventory.machines.iter().filter_map(|(name, machine)| {
+        let node = nodes.get(machine.node_name()?).copied();
+        Some((name.clone(), policy::hold_of(policy, machine, node)?))
+    });
+    holds.collect()
 }
 
 /// Turns the blockers that the operator accepts into warnings.

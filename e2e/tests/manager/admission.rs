@@ -163,3 +163,23 @@ pub async fn an_object_stored_with_a_fault_can_be_labelled_and_deleted(f: &Fixtu
     ensure!(f.get("kcp").await?["items"] == json!([]), "the control plane is still there");
     Ok(())
 }
+
+pub async fn an_invalid_policy_is_refused_and_an_overlap_warned_of(f: &Fixture) -> Result<()> {
+    f.manager.start(IDLE).await?;
+    let policy = |name, spec| {
+        let mut policy = object("", "UpgradePolicy", name, spec);
+        policy["apiVersion"] = "refit.cluster.x-k8s.io/v1alpha1".into();
+        policy
+    };
+    let windows = json!({ "windows": [{ "start": "22:00", "end": "04:00", "timeZone": "Berlin" }] });
+    refused(f.create(&policy("first", windows)).await, "UpgradePolicy/first: spec.windows[0].timeZone")?;
+    let mistyped = json!({ "directory": "/snapshots", "recipients": [format!("age1{}", "q".repeat(58))] });
+    refused(f.create(&policy("first", json!({ "snapshots": mistyped }))).await, "age cannot encrypt")?;
+
+    f.create(&object("", "Cluster", "c", json!({ "paused": true }))).await?;
+    f.create(&policy("first", Value::Null)).await?;
+    let edited = f.patch("upgradepolicy/first", json!({ "spec": { "budget": 2 } })).await?;
+    ensure!(!edited.contains("Warning"), "{edited}");
+    refused(f.patch("upgradepolicy/first", json!({ "spec": { "budget": "0%" } })).await, "spec.budget")?;
+    says(&f.create(&policy("second", json!({}))).await?, "no machine of Cluster/c will be replaced")
+}

@@ -32,6 +32,7 @@ const TESTS: &[Test] = &tests! {
         a_control_plane_version_is_judged_against_what_runs,
         a_control_plane_size_is_judged_on_scale_too,
         edits_that_roll_nothing_are_warned_of_or_refused,
+        an_invalid_policy_is_refused_and_an_overlap_warned_of,
         an_object_stored_with_a_fault_can_be_labelled_and_deleted,
     }
     bootstrap {

@@ -13,8 +13,10 @@ use refit_api::conversion::{CURRENT, History};
 use refit_api::host::BareMetalHost;
 use refit_api::ipam::{IpAddress, IpPool};
 use refit_api::metal3::{Metal3Cluster, Metal3DataTemplate, Metal3Machine, Metal3MachineTemplate};
+use refit_api::policy::UpgradePolicy;
 use refit_api::upgrade::ClusterUpgrade;
 use refit_controllers::webhooks::additions;
+use refit_planner::policy;
 use refit_planner::words::closest;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -54,7 +56,7 @@ pub(super) struct Kind {
     schemas: OnceLock<(Value, Option<Value>)>,
 }
 
-static KINDS: LazyLock<[Kind; 16]> = LazyLock::new(|| {
+static KINDS: LazyLock<[Kind; 17]> = LazyLock::new(|| {
     [
         Kind::admitted::<Cluster>(),
         Kind::admitted::<KubeadmControlPlane>(),
@@ -72,6 +74,7 @@ static KINDS: LazyLock<[Kind; 16]> = LazyLock::new(|| {
         Kind::of::<IpAddress>(),
         Kind::of::<BareMetalHost>(),
         Kind::of::<ClusterUpgrade>(),
+        Kind { admit: Some(admit_policy), ..Kind::of::<UpgradePolicy>() },
     ]
 });
 
@@ -123,6 +126,10 @@ fn admit<K: Admit + DeserializeOwned + Serialize>(
     json_patch::patch(object, &defaults)
         .map_err(|error| Mistake::new("", error.to_string(), "correct it"))?;
     Ok(admission::review(old.as_ref(), &defaulted).refusals)
+}
+
+fn admit_policy(object: &mut Value, _old: Option<&Value>) -> Result<Vec<Finding>, Mistake> {
+    Ok(policy::review(&typed(object)?).refusals)
 }
 
 /// Reads a value as a `K`, or says which field is of the wrong type, in a manifest's terms.

@@ -7,8 +7,8 @@ use super::Mistake;
 pub(super) const REMEDY: &str =
     "fill it in first, as `clusterctl generate yaml --from FILE` or envsubst does";
 
-/// Fields whose text a shell on the host may expand, or a command may rewrite, or that quote other objects.
-const VERBATIM: [&str; 13] = [
+/// Fields whose text a shell on the host or in a Job may expand, or a command may rewrite, or that quote other objects.
+const VERBATIM: [&str; 14] = [
     "additionalConfig",
     "annotations",
     "bootCommands",
@@ -17,6 +17,7 @@ const VERBATIM: [&str; 13] = [
     "diskSetup",
     "extraArgs",
     "extraEnvs",
+    "job",
     "localAPIEndpoint",
     "nodeRegistration",
     "postKubeadmCommands",

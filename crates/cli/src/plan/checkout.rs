@@ -6,8 +6,10 @@ use refit_api::cluster::{Cluster, MachineDeployment};
 use refit_api::control_plane::KubeadmControlPlane;
 use refit_api::host::BareMetalHost;
 use refit_api::ipam::IpPool;
+use refit_api::policy::UpgradePolicy;
 use refit_planner::inventory::is;
 use refit_planner::{Blocker, Code};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::source::{Namespace, is_owner, name, title};
@@ -34,6 +36,28 @@ impl Namespace {
                     json_patch::merge(known, &edit);
                 }
             }
+        }
+    }
+
+    pub(super) fn take_policies(&mut self) {
+        for mut policy in self.edited.extract_if(.., |object| is::<UpgradePolicy>(object)) {
+            let read = |object: &Value| UpgradePolicy::deserialize(object).ok().map(|it| it.spec);
+            let place =
+                self.objects.iter().position(|it| is::<UpgradePolicy>(it) && name(it) == name(&policy));
+            let known = place.map(|place| &self.objects[place]);
+            if known.is_some_and(|known| read(known) == read(&policy)) {
+                continue;
+            }
+            let state = if known.is_some() { "edited" } else { "new" };
+            let cause = format!("it is {state}, and the plan takes it to be in force");
+            let remedy = "apply it, or commit it, before the changes that it is to govern";
+            self.warnings.push(Blocker::new(Code::EditNotCarried, title(&policy), cause, remedy));
+            // Its turns and its halt outlast an edit. Its UID would say that its clusters heed it already.
+            if let Some(known) = place.map(|place| self.objects.remove(place)) {
+                policy["metadata"]["annotations"] = known["metadata"]["annotations"].clone();
+            }
+            policy["metadata"]["uid"] = Value::Null;
+            self.objects.push(policy);
         }
     }
 
@@ -65,6 +89,11 @@ impl Namespace {
             }));
         }
         self.warnings.extend(warnings);
+        for policy in self.objects.extract_if(.., |object| is::<UpgradePolicy>(object) && is_lost(object)) {
+            let cause = "the edited files lack it, so the plan is made without it";
+            let remedy = "put it back, unless you mean its clusters to roll without its rules";
+            self.warnings.push(Blocker::new(Code::EditNotCarried, title(&policy), cause, remedy));
+        }
 
         // With no host at all, a plan would take every new machine to find one.
         if self.objects.iter().any(|object| is::<BareMetalHost>(object) && !is_lost(object)) {

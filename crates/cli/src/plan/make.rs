@@ -47,12 +47,19 @@ impl Request {
     pub(super) async fn plan_all(&self, everywhere: bool) -> Result<Vec<Planned>> {
         let (spec, options) = (self.spec()?, self.survey()?);
         let client = self.connect.client().await?;
-        let drafts = self.drafts(&spec, Source::live(self, &client, everywhere).await?, false)?;
+        let drafts =
+            self.drafts(&spec, Source::live(self, &client, everywhere).await?.with_policies(), false)?;
         Ok(stream::iter(drafts).map(|draft| draft.ask(&client, &options)).buffered(AT_ONCE).collect().await)
     }
 
-    pub(super) fn plan_offline(&self, from: &[PathBuf], everywhere: bool) -> Result<Vec<Planned>> {
-        let drafts = self.drafts(&self.spec()?, Source::offline(self, from, everywhere)?, true)?;
+    pub(super) fn plan_offline(
+        &self,
+        from: &[PathBuf],
+        everywhere: bool,
+        at: Option<Timestamp>,
+    ) -> Result<Vec<Planned>> {
+        let source = Source { at, ..Source::offline(self, from, everywhere)?.with_policies() };
+        let drafts = self.drafts(&self.spec()?, source, true)?;
         Ok(drafts.into_iter().map(|draft| draft.finish(&Facts::default())).collect())
     }
 
@@ -61,7 +68,7 @@ impl Request {
         let mut drafts = Vec::new();
         for (place, namespace) in &mut source.namespaces {
             let first = drafts.len();
-            let found = inventories(namespace, self.cluster.as_deref(), offline);
+            let found = inventories(namespace, self.cluster.as_deref(), offline, source.at);
             for (mut inventory, predicted, findings) in
                 found.with_context(|| format!("in the namespace {place}"))?
             {
@@ -102,6 +109,7 @@ fn inventories(
     namespace: &Namespace,
     wanted: Option<&str>,
     offline: bool,
+    at: Option<Timestamp>,
 ) -> Result<Vec<(Inventory, bool, Findings)>> {
     let is_wanted = |name: &str| wanted.is_none_or(|wanted| wanted == name);
     let mut names = namespace.clusters();
@@ -114,7 +122,7 @@ fn inventories(
     // Or a cluster that takes any host could take the only ones that suit another.
     read.sort_by_key(Inventory::takes_any_host);
     for mut inventory in read {
-        inventory.now = Some(Timestamp::now());
+        inventory.now = Some(at.unwrap_or_else(Timestamp::now));
         let predicted = !is_run_by_refit(&inventory);
         // Clusters of plain manifests take their hosts in turn, so that no host serves two of them.
         if let Some((previous, ..)) = all.last() {

@@ -15,6 +15,7 @@ mod markdown;
 mod page;
 mod report;
 mod request;
+mod rules;
 mod source;
 mod text;
 mod timeline;
@@ -24,6 +25,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
+use k8s_openapi::jiff::Timestamp;
 use refit_api::upgrade::ClusterUpgradeSpec;
 use refit_planner::inventory::Inventory;
 use refit_planner::plan::Plan;
@@ -39,6 +41,9 @@ pub struct Args {
     /// Plan offline, from a dump or from plain manifests: files, directories, or - for standard input
     #[arg(long, value_name = "FILE", num_args = 1..)]
     from: Vec<PathBuf>,
+    /// With --from, plan as if it were this time, as in 2026-03-28T22:00Z
+    #[arg(long, value_name = "TIME", requires = "from")]
+    at: Option<Timestamp>,
     /// Plan for the clusters of all namespaces
     #[arg(short = 'A', long)]
     all_namespaces: bool,
@@ -108,7 +113,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     args.check()?;
     let plans = match &args.from[..] {
         [] => args.request.plan_all(args.all_namespaces).await?,
-        from => args.request.plan_offline(from, args.all_namespaces)?,
+        from => args.request.plan_offline(from, args.all_namespaces, args.at)?,
     };
     output::print(&match args.output {
         Format::Text => text::render(&page::of(&plans, Detail::Brief)),
@@ -129,7 +134,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 
 /// What would be wiped. A host that is not written to again has lost just as much.
 fn wiping(plans: &[Planned]) -> Option<String> {
-    let wipes: usize = plans.iter().map(Planned::wipes).sum();
+    // A hold only puts it off.
+    let wipes: usize = plans.iter().map(|planned| planned.wipes() + planned.plan.forecast.held.len()).sum();
     let mut warnings = plans.iter().flat_map(|planned| &planned.plan.findings.warnings);
     let unplanned = warnings.find(|warning| warning.code == Code::UnplannedWipe);
     let planned =

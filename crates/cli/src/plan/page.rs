@@ -8,7 +8,7 @@ use refit_planner::{Blocker, Findings};
 
 use super::digest::Leg;
 use super::fates::{self, Fate, Host, Role};
-use super::{Planned, timeline};
+use super::{Planned, rules, timeline};
 use crate::output::duration;
 
 /// In brief, hosts beyond this many are grouped by their fate.
@@ -72,6 +72,7 @@ fn overview(planned: &Planned) -> [String; 6] {
     let (stages, forecast) = (&planned.plan.stages, &planned.plan.forecast);
     let result = match () {
         () if planned.is_blocked() => "blocked",
+        () if !forecast.held.is_empty() => "held",
         () if is_idle(planned) => "nothing would roll",
         () => "can run",
     };
@@ -96,8 +97,9 @@ fn cluster<'a>(planned: &'a Planned, detail: Detail, page: &mut Vec<Block<'a>>) 
     }
     let drawing = timeline::draw(&legs, &hosts, planned.plan.forecast.seconds);
     page.extend((!drawing.is_empty()).then_some(Block::Drawing(drawing)));
-    let facts = facts(planned, &legs, &hosts, detail);
-    page.extend((!facts.is_empty()).then_some(Block::Facts(facts)));
+    for facts in [facts(planned, &legs, &hosts, detail), labelled(rules::sections(planned))] {
+        page.extend((!facts.is_empty()).then_some(Block::Facts(facts)));
+    }
     tell(Tone::Warning, &findings.warnings, detail, page);
     tell(Tone::Bad, &findings.blockers, detail, page);
     page.push(verdict(planned));
@@ -211,6 +213,10 @@ fn facts(planned: &Planned, legs: &[Leg], hosts: &[Host], detail: Detail) -> Vec
         ("etcd", members.into_iter().chain(leader).collect()),
         ("Time", vec![format!("{}, {basis}", duration(forecast.seconds))]),
     ];
+    labelled(sections)
+}
+
+fn labelled(sections: impl IntoIterator<Item = (&'static str, Vec<String>)>) -> Vec<(&'static str, String)> {
     let labelled = |(label, lines): (&'static str, Vec<String>)| {
         lines.into_iter().enumerate().map(move |(index, line)| (if index == 0 { label } else { "" }, line))
     };
@@ -256,6 +262,11 @@ fn verdict<'a>(planned: &Planned) -> Block<'a> {
         0 => reimages,
         removed => format!("{reimages}, {} removed", count(removed, "machine")),
     };
+    if !plan.forecast.held.is_empty() {
+        let held = count(plan.forecast.held.len(), "held machine");
+        let words = format!("The rollout will not finish: after {reimages} it waits for {held}{warned}.");
+        return Block::Verdict(Tone::Warning, words);
+    }
     let about = duration(plan.forecast.seconds);
     let words = match (plan.stages.is_empty(), plan.forecast.steps.is_empty()) {
         (true, true) => format!("Nothing would roll: no change to {}{warned}.", count(machines, "machine")),

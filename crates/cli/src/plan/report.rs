@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Planned, fates};
+use super::{Planned, fates, rules};
 
 pub(super) fn of(plans: &[Planned]) -> Value {
     // Every entry of every list says which cluster it is of.
@@ -22,6 +22,7 @@ pub(super) fn of(plans: &[Planned]) -> Value {
     report["steps"] =
         list(|planned| planned.plan.forecast.steps.iter().map(|step| json!(step)).collect()).into();
     report["hosts"] = list(hosts).into();
+    report["policies"] = list(rules::report).into();
     report["blockers"] =
         list(|planned| planned.plan.findings.blockers.iter().map(|it| json!(it)).collect()).into();
     report["warnings"] =

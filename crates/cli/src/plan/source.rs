@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
+use k8s_openapi::jiff::Timestamp;
 use kube::Client;
 use refit_api::cluster::{Cluster, MachineDeployment};
 use refit_api::control_plane::KubeadmControlPlane;
@@ -33,6 +34,8 @@ pub(super) struct Source {
     pub scope: Option<String>,
     /// Kinds that this account may not list.
     pub refused: Vec<String>,
+    /// When the plans begin, if not now.
+    pub at: Option<Timestamp>,
 }
 
 impl Source {
@@ -116,7 +119,13 @@ impl Source {
         for Manifest { object, .. } in near {
             namespaces.entry(name(&object)).or_default().edited.push(object);
         }
-        Ok(Self { namespaces, warnings, scope, refused: Vec::new() })
+        Ok(Self { namespaces, warnings, scope, refused: Vec::new(), at: None })
+    }
+
+    /// Takes the edited policies to be in force. Not for a plan that is to be applied: no stage carries them.
+    pub fn with_policies(mut self) -> Self {
+        self.namespaces.values_mut().for_each(Namespace::take_policies);
+        self
     }
 
     /// Fails unless some Cluster is meant.

@@ -6,6 +6,7 @@ use super::page::{Block, Tone};
 use crate::output::{self, BAD, BOLD, DIM, GOOD, WARNING, plain};
 
 const WIDTH: usize = 100;
+const LABEL: usize = 6;
 const INDENT: &str = "  ";
 
 pub(super) fn render(page: &[Block]) -> String {
@@ -33,7 +34,11 @@ fn block(block: &Block) -> String {
             lines.iter().enumerate().map(|(index, text)| line(style(index), text)).collect()
         }
         Block::Facts(facts) => {
-            facts.iter().map(|(label, fact)| format!("{DIM}{label:<6}{DIM:#}   {}\n", plain(fact))).collect()
+            let width = facts.iter().map(|(label, _)| label.len()).fold(LABEL, usize::max);
+            facts
+                .iter()
+                .map(|(label, fact)| format!("{DIM}{label:<width$}{DIM:#}   {}\n", plain(fact)))
+                .collect()
         }
         Block::Finding(tone, finding) => {
             let (style, label) = (style(*tone), if *tone == Tone::Bad { "Blocked" } else { "Warning" });

@@ -14,11 +14,14 @@ const WIPING: char = '░';
 const SERVING: char = '─';
 
 struct Scale {
+    /// That of the first step, which may have waited days for a window.
+    start: u64,
     seconds: u64,
 }
 
 impl Scale {
     fn column(&self, second: u64) -> usize {
+        let second = second.saturating_sub(self.start);
         let column = second.saturating_mul(COLUMNS as u64).saturating_add(self.seconds / 2) / self.seconds;
         usize::try_from(column).unwrap_or(COLUMNS).min(COLUMNS)
     }
@@ -56,10 +59,10 @@ impl Scale {
 
     fn axis(&self) -> String {
         let tick = |quarter: u64| {
-            let second = self.seconds / 4 * quarter;
-            (self.column(second), if quarter == 0 { "0".into() } else { duration(second) })
+            let second = self.start + self.seconds / 4 * quarter;
+            (self.column(second), if second == 0 { "0".into() } else { duration(second) })
         };
-        let end = duration(self.seconds);
+        let end = duration(self.start + self.seconds);
         Self::marks((0..4).map(tick).chain([(COLUMNS.saturating_sub(end.len()), end)]))
     }
 }
@@ -67,10 +70,11 @@ impl Scale {
 /// Its lines, or none if nothing takes time.
 pub(super) fn draw(legs: &[Leg], hosts: &[Host], seconds: u64) -> Vec<String> {
     let touched: Vec<_> = hosts.iter().filter(|host| !host.steps.is_empty()).collect();
-    if seconds == 0 || touched.is_empty() {
+    let start = legs.iter().filter_map(Leg::span).map(|(start, _)| start).min().unwrap_or(0);
+    if seconds <= start || touched.is_empty() {
         return Vec::new();
     }
-    let scale = Scale { seconds };
+    let scale = Scale { start, seconds: seconds - start };
     let mut rows = vec![("TIME".to_owned(), scale.axis())];
     if touched.len() <= MOST_HOSTS {
         let starts =

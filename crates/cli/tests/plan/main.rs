@@ -7,6 +7,7 @@ mod files;
 mod gitops;
 mod mistakes;
 mod output;
+mod policy;
 mod upstream;
 
 use std::fs;

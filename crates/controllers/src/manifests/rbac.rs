@@ -234,6 +234,9 @@ fn webhook_rules(installation: Installation) -> Vec<PolicyRule> {
     if installation.roles().contains(&Role::ControlPlane) {
         rules.extend([may::<KubeadmControlPlane>(&["get"]), may::<Machine>(&["list"])]);
     }
+    if installation.roles().contains(&Role::Upgrade) {
+        rules.extend([may::<UpgradePolicy>(&["list"]), may::<Cluster>(&["list"])]);
+    }
     rules
 }
 

@@ -2,6 +2,7 @@
 
 use kube::Resource;
 use refit_api::control_plane::KubeadmControlPlane;
+use refit_api::policy::UpgradePolicy;
 use serde_json::{Value, json};
 
 use super::Manifest;
@@ -22,6 +23,9 @@ pub(super) fn manifests(installation: Installation) -> Vec<Manifest> {
         configuration(installation, "MutatingWebhookConfiguration", "default", MUTATE_PATH, &kinds);
     let mut checked = kinds;
     checked.extend(installation.roles().contains(&Role::ControlPlane).then_some(scale));
+    let policies =
+        rule(&UpgradePolicy::group(&()), &UpgradePolicy::version(&()), &UpgradePolicy::plural(&()));
+    checked.extend(installation.roles().contains(&Role::Upgrade).then_some(policies));
     let validating =
         configuration(installation, "ValidatingWebhookConfiguration", "validate", VALIDATE_PATH, &checked);
     vec![

@@ -40,6 +40,7 @@ pub async fn facts(client: &Client, namespace: &str, inventory: &Inventory, apis
     let holders = Holders {
         vip: vip.and_then(|node| machine_of(&node.name_any())),
         etcd_leader: leader.and_then(|member| machine_of(member.name.as_deref()?)),
+        ..Holders::default()
     };
     Facts { holders, contents: contents.map_err(unanswered), etcd, apis, ..Facts::default() }
 }

@@ -72,7 +72,7 @@ pub(super) async fn review_scale(client: &Client, namespace: &str, name: &str, r
     }
 }
 
-async fn read<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, String> {
+pub(super) async fn read<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, String> {
     let answer = tokio::time::timeout(DEADLINE, request).await;
     answer.map_err(|_| "the API server did not answer in time")?.map_err(|error| error.to_string())
 }

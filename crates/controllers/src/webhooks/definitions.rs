@@ -8,7 +8,8 @@ use futures::{FutureExt, StreamExt};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{ApiResource, NotUsed, Object, Patch, PatchParams};
 use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client, Resource, ResourceExt};
+use refit_api::policy::UpgradePolicy;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -121,6 +122,7 @@ fn admitted(webhooks: &[&Value]) -> BTreeSet<String> {
             names.extend(plurals.map(|plural| format!("{plural}.{group}")));
         }
     }
-    names.retain(|name| !name.contains('*'));
+    // refit's own kinds have one version, and their CRDs may be missing.
+    names.retain(|name| !name.contains('*') && !name.ends_with(&*UpgradePolicy::group(&())));
     names
 }

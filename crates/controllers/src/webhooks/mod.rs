@@ -6,6 +6,7 @@ mod convert;
 mod definitions;
 mod keeper;
 mod patch;
+mod policy;
 mod review;
 
 use std::io;

@@ -22,9 +22,10 @@ use refit_api::metal3::{
     Metal3Cluster, Metal3Data, Metal3DataClaim, Metal3DataTemplate, Metal3Machine, Metal3MachineTemplate,
     Metal3Remediation, Metal3RemediationTemplate,
 };
+use refit_api::policy::UpgradePolicy;
 use serde_json::{Value, json};
 
-use super::{MUTATE_PATH, VALIDATE_PATH, control_plane, convert, patch};
+use super::{MUTATE_PATH, VALIDATE_PATH, control_plane, convert, patch, policy};
 use crate::kit::Kind;
 
 /// A review holds two objects, each of up to the API server's 3 MiB.
@@ -81,6 +82,7 @@ impl Reviewer {
             "Metal3Data" => self.answer_as::<Metal3Data>(phase, request).await,
             "Metal3Remediation" => self.answer_as::<Metal3Remediation>(phase, request).await,
             "Metal3RemediationTemplate" => self.answer_as::<Metal3RemediationTemplate>(phase, request).await,
+            "UpgradePolicy" => self.answer_as::<UpgradePolicy>(phase, request).await,
             "IPPool" => self.answer_as::<IpPool>(phase, request).await,
             "IPClaim" => self.answer_as::<IpClaim>(phase, request).await,
             "IPAddressClaim" => self.answer_as::<contract::IpAddressClaim>(phase, request).await,
@@ -119,11 +121,14 @@ impl Reviewer {
     }
 
     async fn validate<K: Admit + Kind>(&self, old: Option<&K>, new: &K) -> Verdict {
-        fn as_control_plane(object: &impl Any) -> Option<&KubeadmControlPlane> {
+        fn cast<T: Any>(object: &impl Any) -> Option<&T> {
             (object as &dyn Any).downcast_ref()
         }
+        if let Some(new) = cast(new) {
+            return policy::review(&self.client, old.and_then(cast), new).await;
+        }
         let mut verdict = admission::review(old, new);
-        if let Some((old, new)) = old.and_then(as_control_plane).zip(as_control_plane(new)) {
+        if let Some((old, new)) = old.and_then(cast).zip(cast(new)) {
             control_plane::check_version(&self.client, old, new, &mut verdict).await;
             if let Some(risk) = refit_planner::checks::etcd_edit(old, new) {
                 verdict.warn("spec.kubeadmConfigSpec.clusterConfiguration.etcd", risk.message, risk.remedy);

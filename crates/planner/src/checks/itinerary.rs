@@ -50,7 +50,8 @@ pub struct Doomed<'a> {
 
 impl<'a> Itinerary<'a> {
     pub fn new(inventory: &'a Inventory, stages: &[Stage], forecast: &'a Forecast) -> Self {
-        let mut legs = legs(inventory, stages, !forecast.findings.blockers.is_empty());
+        let stopped = !forecast.findings.blockers.is_empty() || !forecast.held.is_empty();
+        let mut legs = legs(inventory, stages, stopped);
         // A stage may be the very edit that mends a rollout that is stuck, so that one is not held against it.
         let edited: Vec<_> =
             stages.iter().filter(|stage| replaces_machines(stage)).map(Stage::title).collect();

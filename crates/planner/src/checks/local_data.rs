@@ -7,6 +7,7 @@ use refit_api::cluster::Machine;
 use refit_api::host::BareMetalHost;
 use refit_api::keys::{annotation, label, label_value};
 use refit_api::metal3::{CleaningMode, Metal3MachineTemplate};
+use refit_api::policy::LocalData;
 
 use super::{Contents, Facts, Itinerary, Report, volumes};
 use crate::host::{self, Host, holds_data};
@@ -17,8 +18,17 @@ pub fn check(itinerary: &Itinerary<'_>, facts: &Facts, report: &mut Report) {
     const REMEDY: &str = "move or back up the data, and then pass --acknowledge LocalData";
     let inventory = itinerary.inventory;
     let spares = itinerary.forecast.spares.iter().filter_map(|name| inventory.hosts.get(name));
+    let allowed =
+        inventory.policy().ok().flatten().is_some_and(|it| it.spec.local_data == Some(LocalData::Allow));
+    let tell = |report: &mut Report, loss, acknowledged| match (acknowledged, allowed) {
+        (true, _) => report.warn(Blocker { remedy: "none, as this has been acknowledged".into(), ..loss }),
+        (_, true) => {
+            report.warn(Blocker { remedy: "none, as the policy has localData: Allow".into(), ..loss })
+        }
+        _ => report.block(loss),
+    };
     for host in spares.filter(|host| is_exposed(host)) {
-        report.block(taken(host, "a new machine", REMEDY));
+        tell(report, taken(host, "a new machine", REMEDY), false);
     }
     if itinerary.doomed.is_empty() {
         return;
@@ -26,12 +36,8 @@ pub fn check(itinerary: &Itinerary<'_>, facts: &Facts, report: &mut Report) {
     let disks = Disks::of(inventory, report.need("local volumes", &facts.contents));
     for doomed in &itinerary.doomed {
         let template = itinerary.leg_of(doomed).and_then(|leg| leg.template.as_deref());
-        match disks.wipe(doomed.machine, template, REMEDY) {
-            Some(loss) if accepts_loss(doomed.machine) => {
-                report.warn(Blocker { remedy: "none, as this has been acknowledged".into(), ..loss });
-            }
-            Some(loss) => report.block(loss),
-            None => {}
+        if let Some(loss) = disks.wipe(doomed.machine, template, REMEDY) {
+            tell(report, loss, accepts_loss(doomed.machine));
         }
     }
 }
@@ -80,8 +86,7 @@ impl<'a> Disks<'a> {
             return None;
         }
         let remedy = format!(
-            "move or back up the data, and then run `refit approve {} --machine {} --acknowledge LocalData`",
-            self.inventory.cluster.name_any(),
+            "move or back up the data, and then run `refit approve --machine {} --acknowledge LocalData`",
             machine.name_any()
         );
         let reference = self.inventory.control_plane.as_ref().map(|own| &own.spec.machine_template.spec);

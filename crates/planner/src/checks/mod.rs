@@ -14,6 +14,7 @@ mod images;
 mod interfaces;
 mod itinerary;
 mod local_data;
+mod policy;
 mod versions;
 mod volumes;
 
@@ -45,6 +46,7 @@ pub fn run(inventory: &Inventory, stages: &[Stage], forecast: &Forecast, facts: 
     if !stages.is_empty() {
         other_upgrades(inventory, facts, &mut report);
     }
+    policy::check(&itinerary, stages, facts, &mut report);
     if itinerary.rolls() {
         let checks = [
             versions::check,

@@ -27,7 +27,8 @@ pub(super) struct Course {
 
 impl Course {
     pub fn of(inventory: &Inventory, holders: &Holders) -> Self {
-        let (finder, mut site) = (Finder { inventory, observed: inventory.observed() }, Site::of(inventory));
+        let (finder, mut site) =
+            (Finder { inventory, observed: inventory.observed() }, Site::of(inventory, holders));
         let plane = inventory.control_plane.as_ref().map(|own| Plane::of(&finder, own, holders, &mut site));
         let (mut sets, loose) = sets::sort(inventory);
         for machine in loose {
@@ -51,9 +52,16 @@ impl Course {
     pub fn stage(&mut self, stage: &Stage, canary: bool) -> Result<(), Vec<Blocker>> {
         self.site.stage += 1;
         self.edit(stage, canary).map_err(|blocker| vec![blocker])?;
+        if let Some(warden) = &mut self.site.warden {
+            warden.begin(self.site.clock, &self.inventory, stage);
+        }
         self.unsettled.insert(stage.title(), Rest::Settled);
         self.proceed();
         let Some(blocker) = self.unsettled.get(&stage.title()).and_then(Rest::blocker) else { return Ok(()) };
+        if blocker.code == Code::NodeHeld {
+            // An operator ends a hold. Until then no stage can follow the control plane's.
+            return if stage.kind == OwnerKind::MachineDeployment { Ok(()) } else { Err(Vec::new()) };
+        }
         if blocker.code == Code::OnDelete {
             // The controller's remedy is to delete Machines, and none is outdated yet.
             let remedy = "set its strategy to RollingUpdate; or leave this pool out by giving the others' edits \
@@ -97,6 +105,7 @@ impl Course {
 
     /// Goes on until nothing moves any more.
     pub fn proceed(&mut self) {
+        self.take_stock();
         loop {
             if let Some(plane) = self.plane.as_mut().filter(|plane| self.unsettled.contains_key(&plane.title))
             {
@@ -107,12 +116,16 @@ impl Course {
             if self.site.is_still() {
                 break;
             }
-            while let Some((event, owner, machine)) = self.site.advance() {
+            while let Some((owner, event)) = self.site.advance() {
                 if let Some(pool) = self.pools.get_mut(&owner) {
-                    pool.befall(&self.inventory, &mut self.site, event, &machine);
+                    if let Some((event, machine)) = event {
+                        pool.befall(&self.inventory, &mut self.site, event, &machine);
+                    }
                     pool.act(&self.inventory, &mut self.site);
                 } else if let Some(plane) = &mut self.plane {
-                    plane.befall(&self.inventory, &mut self.site, event, &machine);
+                    if let Some((event, machine)) = event {
+                        plane.befall(&self.inventory, &mut self.site, event, &machine);
+                    }
                     plane.act(&self.inventory, &mut self.site);
                     self.review_pools();
                 }
@@ -126,9 +139,28 @@ impl Course {
                     let (message, remedy) = ("it is being deleted", "plan again when it has gone");
                     Rest::Unfinished(Blocker::new(Code::MachineDeleting, owner, message, remedy))
                 }
-            };
+            }
+            .refused(self.site.warden.as_ref().and_then(|warden| warden.refusal(owner)));
             rest.blocker().is_some()
         });
+    }
+
+    /// A policy must know of every owner before it lets the first one act.
+    fn take_stock(&mut self) {
+        if self.site.warden.is_none() {
+            return;
+        }
+        if let Some(plane) = &mut self.plane {
+            plane.review(&self.inventory, &self.site);
+            plane.count(&mut self.site);
+        }
+        let running = self.plane.as_ref().map(Plane::running).unwrap_or_default();
+        for owner in self.unsettled.keys() {
+            if let Some(pool) = self.pools.get_mut(owner) {
+                pool.review(&self.inventory, &self.site, &running);
+                pool.count(&mut self.site);
+            }
+        }
     }
 
     fn review_pools(&mut self) {
@@ -144,7 +176,7 @@ impl Course {
     /// What is left of the rollouts that were due, and stands in the way of these stages.
     pub fn obstacles(&self, stages: &[Stage]) -> Vec<Blocker> {
         let obstacle = |(title, rest): (&String, &Rest)| match (rest, stages) {
-            (Rest::Unfinished(blocker), []) => Some(blocker.clone()),
+            (Rest::Unfinished(blocker), []) => Some(blocker.clone()).filter(|it| it.code != Code::NodeHeld),
             (_, []) | (Rest::Settled | Rest::Paused(_), _) => None,
             // A ClusterUpgrade begins only on a settled cluster, or in place of a rollout that cannot end.
             (Rest::Unfinished(blocker) | Rest::Ailing(blocker), _) => {
@@ -163,6 +195,11 @@ impl Course {
     pub fn conclude(self, mut blockers: Vec<Blocker>) -> Forecast {
         let Self { inventory, site, plane, unsettled, .. } = self;
         let mut warnings: Vec<_> = unsettled.values().filter_map(Rest::blocker).cloned().collect();
+        let held = Vec::from_iter(site.warden.iter().flat_map(|warden| warden.kept.iter().cloned()));
+        if let Some(warden) = &site.warden {
+            warnings
+                .extend(held.iter().filter_map(|machine| warden.hold(machine)).chain(&warden.shut).cloned());
+        }
         // One cause, such as a paused Cluster, may hold several owners and a stage too.
         let mut named = BTreeSet::new();
         for findings in [&mut blockers, &mut warnings] {
@@ -180,6 +217,7 @@ impl Course {
             spares: site.rack.spares,
             seconds: site.clock,
             measured: site.times.measured,
+            held,
         }
     }
 }

@@ -5,6 +5,7 @@
 //! says when that is. [`crate::model`] follows every single write instead, which is too slow for a large
 //! cluster; a test holds the two to the same outcome.
 
+mod census;
 mod course;
 mod plane;
 mod pool;
@@ -14,9 +15,11 @@ mod seats;
 mod sets;
 mod site;
 mod times;
+mod warden;
 
 use std::collections::BTreeMap;
 
+use jiff::{SignedDuration, Timestamp};
 use refit_api::upgrade::Stage;
 use serde::Serialize;
 
@@ -36,6 +39,8 @@ pub struct Forecast {
     pub seconds: u64,
     /// Whether the times come from what these hosts took before, and not from a guess.
     pub measured: bool,
+    /// The machines that a policy holds, and without which the rollout does not finish.
+    pub held: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -81,6 +86,8 @@ pub enum Action {
 pub struct Holders {
     pub vip: Option<String>,
     pub etcd_leader: Option<String>,
+    /// The Machines that a policy holds for their Nodes' labels, and why.
+    pub held: BTreeMap<String, Blocker>,
 }
 
 /// Runs what is due, and then each stage in turn, with no new fault. It ends with the first stage that
@@ -96,6 +103,12 @@ pub fn run(inventory: &Inventory, stages: &[Stage], holders: &Holders, canary: b
     // The stages are shown even so, as they would go if made by hand.
     blockers.extend(stages.iter().find_map(|stage| course.stage(stage, canary).err()).unwrap_or_default());
     course.conclude(blockers)
+}
+
+/// The time so many `seconds` into a plan that begins at `start`.
+pub(crate) fn after(start: Timestamp, seconds: u64) -> Timestamp {
+    let passed = SignedDuration::from_secs(seconds.try_into().unwrap_or(i64::MAX));
+    start.checked_add(passed).unwrap_or(Timestamp::MAX)
 }
 
 impl Forecast {
@@ -127,6 +140,15 @@ impl Rest {
             (true, None) => pause.map_or(Self::Settled, Self::Paused),
             (true, Some(wait)) => Self::Ailing(wait),
             (false, wait) => pause.or(wait).map_or(Self::Settled, Self::Unfinished),
+        }
+    }
+
+    /// Under a policy that has refused its last step. What needs an operator in any case comes first.
+    fn refused(self, refusal: Option<&Blocker>) -> Self {
+        match refusal {
+            Some(_) if matches!(&self, Self::Unfinished(own) if !own.code.is_routine()) => self,
+            Some(refusal) => Self::Unfinished(refusal.clone()),
+            None => self,
         }
     }
 

@@ -15,6 +15,7 @@ use refit_api::control_plane::{KubeadmControlPlane, RemediationRecord};
 use refit_api::keys::annotation;
 use refit_api::metal3::Metal3Machine;
 
+use super::census::Census;
 use super::present::{Finder, Known};
 use super::seats::Seats;
 use super::site::{Event, Life, Site};
@@ -156,7 +157,11 @@ impl Plane {
         while self.pause.is_none()
             && let Ok(state) = self.state(site)
         {
-            match control_plane::plan(&state) {
+            let step = control_plane::plan(&state);
+            if !self.is_let(site, &step) {
+                return;
+            }
+            match step {
                 Step::Create { first, failure_domain } => {
                     self.create(inventory, site, &state, first, failure_domain)
                 }
@@ -180,6 +185,28 @@ impl Plane {
                 Step::Wait(_) | Step::Settled => return,
             }
         }
+    }
+
+    /// Counts its machines for the policy, if there is one.
+    pub fn count(&self, site: &mut Site) -> Option<Census> {
+        let machines = self.machines.iter().map(|machine| (&machine.replica, machine.outdated.is_some()));
+        let census = Census::of(site, self.blank.as_ref().ok()?.replicas, machines);
+        site.report(&self.title, census.as_ref());
+        census
+    }
+
+    fn is_let(&self, site: &mut Site, step: &Step) -> bool {
+        let census = self.count(site);
+        let name = match step {
+            Step::Create { .. } => return site.may_create(&self.title, census.as_ref(), 1) > 0,
+            Step::Delete { machine, .. } => machine,
+            Step::Remediate { record } => &record.machine,
+            _ => return true,
+        };
+        let machine = self.machines.iter().find(|machine| machine.replica.name == *name);
+        machine.is_none_or(|it| {
+            site.may_delete(&self.title, census.as_ref(), &it.replica, it.outdated.is_some())
+        })
     }
 
     pub fn befall(&mut self, inventory: &Inventory, site: &mut Site, event: Event, name: &str) {
@@ -237,7 +264,9 @@ impl Plane {
 
     fn state(&self, site: &Site) -> Result<State, Blocker> {
         let mut machines = self.machines.clone();
-        for Machine { replica, progress, .. } in &mut machines {
+        for Machine { replica, progress, outdated, .. } in &mut machines {
+            // So that the others go first.
+            outdated.take_if(|_| site.is_held(&replica.name));
             match progress {
                 Progress::Joined(joined) => joined.vip = self.seats.vip_of(&replica.name),
                 _ if site.lives.get(&replica.name).is_some_and(|life| !life.placed) => {

@@ -10,6 +10,7 @@ use refit_api::admission::defaulted;
 use refit_api::cluster::{MachineDeployment, MachineSet};
 use serde_json::json;
 
+use super::census::Census;
 use super::present::{Finder, Known};
 use super::sets::Sets;
 use super::site::{Event, Life, Site};
@@ -145,10 +146,25 @@ impl Pool {
                 }
             }
             let sets = self.state.old.len() + usize::from(self.state.current.is_some());
-            if (0..sets).filter(|index| self.act_on_set(site, *index)).count() == 0 {
+            // Under a policy each step changes the count, and removals come first.
+            let acted = match self.count(site) {
+                Some(census) => (0..sets).any(|index| self.act_on_set(site, index, Some(&census))),
+                None => (0..sets).filter(|index| self.act_on_set(site, *index, None)).count() > 0,
+            };
+            if !acted {
                 return;
             }
         }
+    }
+
+    /// Counts its machines for the policy, if there is one.
+    pub fn count(&self, site: &mut Site) -> Option<Census> {
+        let replaces = self.state.strategy != Strategy::OnDelete;
+        let old = self.state.old.iter().flat_map(|set| &set.machines).map(|machine| (machine, replaces));
+        let current = self.state.current.iter().flat_map(|set| &set.machines).map(|machine| (machine, false));
+        let census = Census::of(site, self.state.replicas, old.chain(current));
+        site.report(&self.state.object, census.as_ref());
+        census
     }
 
     pub fn befall(&mut self, inventory: &Inventory, site: &mut Site, event: Event, name: &str) {
@@ -252,13 +268,20 @@ impl Pool {
     }
 
     /// Takes the step of one of [`Self::sets`], and says whether it had one.
-    fn act_on_set(&mut self, site: &mut Site, index: usize) -> bool {
+    fn act_on_set(&mut self, site: &mut Site, index: usize, census: Option<&Census>) -> bool {
+        let outdated = index < self.state.old.len();
         let Some(set) = self.state.old.get(index).or(self.state.current.as_ref()) else { return false };
         let (mut state, revision) = (self.set_state(set), &self.revisions[&set.name]);
         let Some(set) = self.state.old.get_mut(index).or(self.state.current.as_mut()) else { return false };
         state.machines = take(&mut set.machines);
         let step = machine_set::change(&state);
         set.machines = state.machines;
+        let step = match census {
+            Some(census) => {
+                step.and_then(|step| site.ration(&self.state.object, census, set, outdated, step))
+            }
+            None => step,
+        };
 
         let size = || super::size(self.state.replicas);
         let (doomed, cause) = match step {

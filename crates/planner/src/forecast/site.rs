@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use k8s_openapi::jiff::Timestamp;
 use refit_api::Version;
 
 use super::rack::Rack;
 use super::times::Times;
-use super::{Action, Step};
+use super::warden::Warden;
+use super::{Action, Holders, Step};
 use crate::Blocker;
 use crate::inventory::{Inventory, Need};
 
@@ -22,6 +23,8 @@ pub(super) struct Site {
     pub rack: Rack,
     pub times: Times,
     pub lives: BTreeMap<String, Life>,
+    /// `None` without a policy.
+    pub warden: Option<Warden>,
     agenda: BTreeSet<Due>,
     /// The machines that wait for a host, oldest first, with like ones together.
     queue: Vec<(Rc<Need>, Vec<String>)>,
@@ -60,7 +63,7 @@ pub(super) struct Life {
 }
 
 impl Site {
-    pub fn of(inventory: &Inventory) -> Self {
+    pub fn of(inventory: &Inventory, holders: &Holders) -> Self {
         let rack = Rack::of(inventory);
         Self {
             now: inventory.time(),
@@ -70,6 +73,7 @@ impl Site {
             times: Times::of(inventory, &rack),
             rack,
             lives: BTreeMap::new(),
+            warden: Warden::of(inventory, holders),
             agenda: BTreeSet::new(),
             queue: Vec::new(),
             serial: 0,
@@ -78,8 +82,7 @@ impl Site {
 
     /// The creation time of what is created now.
     pub fn time(&self) -> Timestamp {
-        let passed = SignedDuration::from_secs(i64::try_from(self.clock + 1).unwrap_or(i64::MAX));
-        self.now.checked_add(passed).unwrap_or(Timestamp::MAX)
+        super::after(self.now, self.clock + 1)
     }
 
     /// Creates a machine, and returns its stand-in name.
@@ -149,8 +152,14 @@ impl Site {
         }
     }
 
-    /// Goes forward to the next thing that happens, and returns it with the machine and its owner.
-    pub fn advance(&mut self) -> Option<(Event, String, String)> {
+    /// Goes forward to the next thing that happens, and returns the owner that it concerns. That is an event
+    /// of one of its machines, or else the end of a policy's wait.
+    pub fn advance(&mut self) -> Option<(String, Option<(Event, String)>)> {
+        let next = self.agenda.first().map(|(time, ..)| *time);
+        if let Some((time, owner)) = self.warden.as_mut().and_then(|warden| warden.wake(next)) {
+            self.clock = time;
+            return Some((owner, None));
+        }
         let (time, _, machine, event) = self.agenda.pop_first()?;
         self.clock = time;
         if event != Event::Drained {
@@ -160,11 +169,11 @@ impl Site {
         if event == Event::Available {
             (life.joined, life.kubelet) = (true, life.version.clone());
         }
-        Some((event, life.owner.clone(), machine))
+        Some((life.owner.clone(), Some((event, machine))))
     }
 
     pub fn is_still(&self) -> bool {
-        self.agenda.is_empty()
+        self.agenda.is_empty() && self.warden.as_ref().is_none_or(Warden::is_still)
     }
 
     /// In place of whatever was to happen to it.

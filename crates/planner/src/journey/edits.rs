@@ -213,6 +213,7 @@ fn stored(cluster: &Inventory, object: &Value) -> Option<Value> {
         .or_else(|| find(&cluster.infrastructure, object))
         .or_else(|| find(&cluster.addresses, object))
         .or_else(|| find(&cluster.upgrades, object))
+        .or_else(|| find(&cluster.policies, object))
         .map(|mut stored| {
             // refit reads only some of a host's fields, and can say nothing of the others.
             if is::<refit_api::host::BareMetalHost>(object) && !stored.is_null() {

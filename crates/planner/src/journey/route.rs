@@ -5,7 +5,7 @@ use refit_api::Version;
 use refit_api::upgrade::Target;
 
 use crate::inventory::Inventory;
-use crate::{Blocker, Code, Findings, skew, words};
+use crate::{Blocker, Code, Findings, policy, skew, words};
 
 /// Four years of releases. More is a slip of the finger.
 const MOST_MINORS: u64 = 12;
@@ -85,7 +85,7 @@ fn waypoints(
     Ok(ahead)
 }
 
-/// The names of the MachineDeployments: those in `order`, and then the others.
+/// The names of the MachineDeployments: those in `order`, and then the others as the policy has them, or by name.
 pub(super) fn pools(inventory: &Inventory, order: &[String]) -> Result<Vec<String>, Blocker> {
     let all = &inventory.deployments;
     if let Some(unknown) = order.iter().find(|name| !all.contains_key(*name)) {
@@ -104,6 +104,9 @@ pub(super) fn pools(inventory: &Inventory, order: &[String]) -> Result<Vec<Strin
     }
     let staying = all.iter().filter(|(_, pool)| pool.metadata.deletion_timestamp.is_none());
     let mut pools: Vec<_> = staying.map(|(name, _)| name.clone()).collect();
+    if let Ok(Some(policy)) = inventory.policy() {
+        pools.sort_by_key(|name| policy::pool_rank(&policy.spec, name).0);
+    }
     pools.sort_by_key(|name| order.iter().position(|listed| listed == name).unwrap_or(usize::MAX));
     Ok(pools)
 }

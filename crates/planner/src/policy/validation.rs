@@ -3,7 +3,7 @@
 use refit_api::admission::{self, Finding, Verdict};
 use refit_api::policy::UpgradePolicy;
 
-use super::Windows;
+use super::{Windows, gate, job};
 use crate::inventory::title;
 use crate::{Blocker, Code};
 
@@ -16,6 +16,14 @@ pub fn validate(policy: &UpgradePolicy) -> Vec<Blocker> {
 pub fn review(policy: &UpgradePolicy) -> Verdict {
     let mut verdict = admission::review(None, policy);
     Windows::read(policy, &mut verdict);
+    let gates = policy.spec.gates.iter().map(gate::faults).enumerate().map(|it| ("gates", it));
+    let hooks = policy.spec.hooks.iter().map(job::faults).enumerate().map(|it| ("hooks", it));
+    for (list, (index, faults)) in gates.chain(hooks) {
+        for (field, cause) in faults {
+            let field = format!("spec.{list}[{index}].{field}");
+            verdict.refuse(field.trim_end_matches('.'), cause, "correct it");
+        }
+    }
     let recipients = policy.spec.snapshots.iter().flat_map(|snapshots| &snapshots.recipients);
     for (index, recipient) in recipients.enumerate() {
         if !is_recipient(recipient) {

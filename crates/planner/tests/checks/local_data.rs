@@ -101,7 +101,7 @@ fn acknowledge(case: &mut Case, code: &str) {
 #[test]
 fn one_machines_loss_is_named_until_it_is_acknowledged() {
     let mut case = local("host-worker-0", "Bound");
-    let said = ["disk-1", "is metadata", "nodeReuse is off", "approve prod --machine worker-0 --acknowledge"];
+    let said = ["disk-1", "is metadata", "nodeReuse is off", "approve --machine worker-0 --acknowledge"];
     only(&loss(&case, "worker-0", 1), Code::LocalData, &said);
     assert_eq!(loss(&case, "worker-1", 1), []);
 

@@ -10,4 +10,5 @@ mod hosts;
 mod images;
 mod local_data;
 mod plans;
+mod policies;
 mod versions;

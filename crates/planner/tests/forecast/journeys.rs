@@ -72,7 +72,8 @@ fn one_control_plane_machine_hands_everything_to_its_replacement() {
 #[test]
 fn the_holder_of_the_vip_goes_last_and_its_unknown_heir_casts_doubt_on_the_next_stage() {
     let inventory = settled(&manifests(3, 0, 1));
-    let holders = Holders { vip: Some("lab-1".into()), etcd_leader: Some("lab-2".into()) };
+    let holders =
+        Holders { vip: Some("lab-1".into()), etcd_leader: Some("lab-2".into()), ..Holders::default() };
     let once = forecast::run(&inventory, &[plane_to(NEW)], &holders, true);
     assert_eq!((story(&once).as_str(), &once.findings), ("+h3 -h1 +h1 -h2 +h2 -h0", &Findings::default()));
     assert_eq!(

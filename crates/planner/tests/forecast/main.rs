@@ -8,5 +8,6 @@ mod dumps;
 mod fixtures;
 mod journeys;
 mod manifests;
+mod policies;
 mod settling;
 mod translation;

@@ -91,5 +91,5 @@ pub fn inventory(world: &World) -> (Inventory, Holders) {
     pools.chain([plane_stage(plane)]).for_each(|stage| inventory.edit(&stage).unwrap());
     let leading = world.etcd.leader().and_then(|id| world.etcd.member(id)?.name.as_ref());
     let etcd_leader = leading.and_then(|host| Some(world.servers[host].system.as_ref()?.machine.clone()));
-    (inventory, Holders { vip: None, etcd_leader })
+    (inventory, Holders { etcd_leader, ..Holders::default() })
 }

@@ -108,6 +108,15 @@ fn selectors_budgets_and_names_are_checked() {
 }
 
 #[test]
+fn a_fault_of_a_gate_or_hook_is_named_by_its_place() {
+    let (mut bad_gate, mut bad_hook) = (gate("b"), hook("b"));
+    bad_gate["object"]["apiVersion"] = "a b".into();
+    refused(json!({"gates": [gate("a"), bad_gate]}), "spec.gates[1].object.apiVersion: ");
+    (bad_hook["when"], bad_hook["onNode"]) = ("Cleanup".into(), true.into());
+    refused(json!({"hooks": [bad_hook]}), "spec.hooks[0].onNode: ");
+}
+
+#[test]
 fn snapshots_need_one_destination_and_secrets_are_not_repeated() {
     let s3 =
         |bucket, endpoint| json!({"bucket": bucket, "endpoint": endpoint, "credentialsSecretName": "s3"});
