@@ -102,6 +102,19 @@ pub mod annotation {
     /// On a Cluster: any new value ends its policy's halt.
     pub const RETRY: &str = "refit.cluster.x-k8s.io/retry";
 
+    /// On a KubeadmControlPlane: a version that admission lets it have whatever its machines run, for a restore.
+    pub const RESTORE_VERSION: &str = "refit.cluster.x-k8s.io/restore-version";
+    /// On a control-plane Machine: the operator vouches that its host is off, and stays off.
+    pub const POWERED_OFF: &str = "refit.cluster.x-k8s.io/powered-off";
+    /// On a KubeadmControlPlane: its last restore, as `SNAPSHOT/ID`.
+    pub const RESTORED: &str = "refit.cluster.x-k8s.io/restored";
+
+    /// Internal. On a KubeadmControlPlane: the restore that is asked for, and how far it has come.
+    #[doc(hidden)]
+    pub const RESTORE: &str = "internal.refit.cluster.x-k8s.io/restore";
+    /// Internal. On a Machine whose host starts from a snapshot: the Secret that says how to fetch it.
+    #[doc(hidden)]
+    pub const RESTORE_SOURCE: &str = "internal.refit.cluster.x-k8s.io/restore-source";
     /// Internal. On an owner or a Machine under a policy: the permits that it asks for.
     #[doc(hidden)]
     pub const ASKS: &str = "internal.refit.cluster.x-k8s.io/asks";

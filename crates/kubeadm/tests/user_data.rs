@@ -2,6 +2,8 @@
 
 #![cfg(test)]
 
+mod restore;
+
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;

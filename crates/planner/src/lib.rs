@@ -32,6 +32,7 @@ pub mod progress;
 pub mod reboot;
 pub mod reference;
 mod replica;
+pub mod restore;
 pub mod revision;
 pub mod skew;
 pub mod steer;

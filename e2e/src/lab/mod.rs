@@ -19,7 +19,8 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 pub use self::isolation::{enter, entry_script};
-pub(crate) use self::network::{BRIDGE, Port};
+pub use self::network::BRIDGE;
+pub(crate) use self::network::Port;
 use self::server::Server;
 use crate::driver::{ConfigDrive, Hardware, Image, ImageLabel, Interface};
 use crate::tools;

@@ -21,6 +21,7 @@ mod plans;
 mod preflight;
 mod remediation;
 mod replaced;
+mod restore;
 mod reuse;
 mod roles;
 mod sizes;
@@ -89,6 +90,7 @@ fn main() -> Result<std::process::ExitCode> {
         plans::scenarios(),
         preflight::scenarios(),
         remediation::scenarios(),
+        restore::scenarios(),
         reuse::scenarios(),
         roles::scenarios(),
         sizes::scenarios(),

@@ -3,6 +3,7 @@
 mod inspect;
 mod list;
 mod recreate;
+mod restore;
 mod snapshot;
 mod store;
 
@@ -22,6 +23,8 @@ pub enum Command {
     Extract(inspect::ExtractArgs),
     /// Create an extracted snapshot's objects, paused, in a new management cluster
     Recreate(recreate::Args),
+    /// Bring back a cluster whose control plane is lost, from a snapshot
+    Restore(restore::Args),
 }
 
 pub async fn run(command: Command) -> Result<ExitCode> {
@@ -32,5 +35,6 @@ pub async fn run(command: Command) -> Result<ExitCode> {
         Command::Verify(args) => inspect::verify(&args).await.map(done),
         Command::Extract(args) => inspect::extract(&args).await.map(done),
         Command::Recreate(args) => recreate::run(&args).await.map(done),
+        Command::Restore(args) => restore::run(&args).await,
     }
 }

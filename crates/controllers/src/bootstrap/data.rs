@@ -12,7 +12,7 @@ use refit_kubeadm::certificates::ClusterCertificates;
 use refit_kubeadm::user_data::{self, Input, Role};
 use refit_planner::{Blocker, Code};
 
-use super::{is_initialized, lock, token};
+use super::{is_initialized, lock, restore, token};
 use crate::kit::pool::Usable;
 use crate::kit::{Context, Result, certificates, objects};
 
@@ -51,8 +51,13 @@ pub async fn ensure(
         let remedy = "delete the Secret, or give the KubeadmConfig another name";
         return Err(Blocker::new(Code::InvalidSpec, objects::title(&*secret), message, remedy).into());
     }
-    let data =
-        if is_initialized(cluster) { host.join(config).await? } else { host.init(&config.spec).await? };
+    let data = match restore::source(ctx, machine).await? {
+        Some(source) => {
+            host.render(&config.spec, Role::Restore(&host.certificates(&config.spec).await?, &source)).await?
+        }
+        None if is_initialized(cluster) => host.join(config).await?,
+        None => host.init(&config.spec).await?,
+    };
     let format = match config.spec.format.unwrap_or_default() {
         Format::CloudConfig => "cloud-config",
         Format::Ignition => "ignition",

@@ -5,6 +5,7 @@
 mod data;
 mod lock;
 mod reports;
+mod restore;
 mod rights;
 mod token;
 

@@ -4,6 +4,7 @@ mod act;
 mod components;
 mod machines;
 mod observe;
+mod restore;
 mod status;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use refit_api::Version;
 use refit_api::bootstrap::KubeadmConfig;
 use refit_api::cluster::{Cluster, Machine};
 use refit_api::control_plane::KubeadmControlPlane;
+use refit_api::host::BareMetalHost;
 use refit_api::keys::{annotation, finalizer, label};
 use refit_api::metal3::Metal3Machine;
 use refit_kubeadm::certificates::ClusterCertificates;
@@ -50,6 +52,7 @@ pub async fn run(ctx: Arc<Context>) {
         .watch(
             |secret: &Secret, own| if secret.data.is_some() { own.keys_beside(secret) } else { Vec::new() },
         )
+        .watch(|host: &BareMetalHost, own| own.keys(objects::namespace(host), |_| restore::keeps_off(host)))
         .watch_host_templates()
         .watch_policies()
         .watch_workloads(|cluster, change, own| match change {
@@ -73,10 +76,11 @@ struct Pass<'a> {
 
 async fn reconcile(mut own: Arc<KubeadmControlPlane>, ctx: Arc<Context>) -> Result<Action> {
     let cluster = ctx.cached().owner::<Cluster>(&*own).await?;
-    if objects::is_paused(cluster.as_deref(), &*own) {
+    if objects::is_paused(cluster.as_deref(), &*own) && !restore::outranks_hold(cluster.as_deref(), &own) {
         return ctx.report_paused(&own).await;
     }
     if let Some(cluster) = &cluster
+        && !objects::is_annotated(&*own, annotation::RESTORE)
         && let Some(later) = ctx.reconnecting(cluster).await?
     {
         return Ok(later);
@@ -117,7 +121,11 @@ async fn reconcile(mut own: Arc<KubeadmControlPlane>, ctx: Arc<Context>) -> Resu
             | Code::EtcdUnreachable,
         ) => ETCD_AWAITED_SECONDS,
         Some(
-            Code::LastControlPlaneMachine | Code::VipHandoff | Code::MachineDeleting | Code::RemediationHeld,
+            Code::LastControlPlaneMachine
+            | Code::VipHandoff
+            | Code::MachineDeleting
+            | Code::RemediationHeld
+            | Code::Restoring,
         ) => ETCD_CHANGING_SECONDS,
         _ if joining => ETCD_CHANGING_SECONDS,
         _ => ETCD_SETTLED_SECONDS,
@@ -159,6 +167,9 @@ async fn advance(
 
 impl Pass<'_> {
     async fn run(&mut self, last: &mut Option<Seen>) -> Result<Option<Blocker>> {
+        if let Some(restoring) = self.restore(last).await? {
+            return Ok(Some(restoring));
+        }
         let ctx = self.ctx;
         self.blueprint(!self.own.initialized(), None).resume(ctx, self.own).await?;
         self.sync_machines().await?;

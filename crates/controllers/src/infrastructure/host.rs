@@ -7,6 +7,7 @@ use refit_api::host::{BareMetalHost, HostImage};
 use refit_api::keys::{annotation, label};
 use refit_api::metal3::{Metal3Data, Metal3Machine};
 use refit_planner::reboot::POWER_OFF_PREFIX;
+use refit_planner::restore;
 
 use super::{data, moving};
 use crate::kit::{Kind, objects};
@@ -119,9 +120,10 @@ pub fn deprovision(host: &mut BareMetalHost, machine: &Metal3Machine) {
 pub fn release(host: &mut BareMetalHost) {
     host.spec.consumer_ref = None;
     host.labels_mut().remove(label::CLUSTER_NAME);
-    // A remediation that was cut short would keep the host off under its next machine.
-    host.annotations_mut()
-        .retain(|key, _| key != annotation::BLOCK_MOVE && !key.starts_with(POWER_OFF_PREFIX));
+    // A remediation or a restore that was cut short would keep the host off under its next machine.
+    let keeps_off =
+        |key: &str| [POWER_OFF_PREFIX, restore::POWER_OFF_PREFIX].iter().any(|it| key.starts_with(it));
+    host.annotations_mut().retain(|key, _| key != annotation::BLOCK_MOVE && !keeps_off(key));
 }
 
 /// From inspection, so the host may run with others.

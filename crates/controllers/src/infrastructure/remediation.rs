@@ -16,7 +16,9 @@ use refit_planner::host::{self, Host};
 use refit_planner::reboot::{Link, POWER_OFF_PREFIX, State, Step, plan};
 use refit_workload::{Change, Session};
 
-use crate::kit::{Cache, Context, Controller, Kind, Result, in_seconds, look_again, objects, pool};
+use crate::kit::{
+    Cache, Context, Controller, Kind, Result, after_restore, in_seconds, look_again, objects, pool,
+};
 
 /// Nothing announces that a cluster has been lost for more than a moment.
 const RECONNECT_SECONDS: i32 = 5;
@@ -60,6 +62,11 @@ async fn reconcile(mut own: Arc<Metal3Remediation>, ctx: Arc<Context>) -> Result
         || machine.is_some_and(|it| objects::is_paused(None, &*it))
     {
         return Ok(Action::await_change());
+    }
+    if let Some(cluster) = &cluster
+        && ctx.cached().restoring(cluster).await?.is_some()
+    {
+        return Ok(after_restore());
     }
     let (now, mut vacated, mut live) = (Timestamp::now(), false, false);
     loop {

@@ -12,6 +12,7 @@ mod policies;
 pub mod pool;
 mod read;
 pub mod report;
+mod restoring;
 mod workloads;
 mod write;
 
@@ -22,5 +23,6 @@ pub(crate) use error::call;
 pub use error::{Error, Result};
 pub use metrics::Metrics;
 pub use read::Reader;
+pub use restoring::after_restore;
 pub use workloads::ClusterKey;
 pub(crate) use workloads::routes;

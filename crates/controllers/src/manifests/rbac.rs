@@ -127,7 +127,9 @@ fn role_rules(role: Role) -> Vec<PolicyRule> {
             may::<Metal3MachineTemplate>(EDIT),
             may::<Metal3DataTemplate>(READ),
             may::<IpPool>(READ),
-            may::<Secret>(MAKE),
+            // For a restore, which switches hosts off and deletes the Secret with its key.
+            may::<BareMetalHost>(EDIT),
+            may::<Secret>(OWN),
         ],
         Role::Infrastructure => vec![
             may::<Metal3Cluster>(EDIT),

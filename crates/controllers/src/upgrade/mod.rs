@@ -23,7 +23,7 @@ use refit_planner::inventory::Inventory;
 use refit_planner::upgrade::{Purpose, Record, State, Step, lost, plan};
 use refit_planner::{Blocker, Code};
 
-use crate::kit::{Cache, Context, Controller, Kind, Result, in_seconds, look_again, objects};
+use crate::kit::{Cache, Context, Controller, Kind, Result, after_restore, in_seconds, look_again, objects};
 
 /// For what is not watched: image servers, workload clusters and templates.
 const UNWATCHED_SECONDS: i32 = 30;
@@ -90,6 +90,11 @@ async fn reconcile(mut own: Arc<ClusterUpgrade>, ctx: Arc<Context>) -> Result<Ac
         }
         return Ok(Action::await_change());
     };
+
+    let would_act = !ended && !objects::is_deleting(&*own) && own.spec.stop.is_none();
+    if would_act && let Some(restoring) = ctx.cached().restoring(&cluster).await? {
+        return status::stand_still(&ctx, &own, restoring).await.map(|_| after_restore());
+    }
 
     // As the Cluster's, it moves and goes with that.
     let adopt = |own: &mut ClusterUpgrade| {

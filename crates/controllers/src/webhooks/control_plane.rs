@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use kube::api::ListParams;
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use refit_api::Version;
 use refit_api::admission::{self, Verdict};
 use refit_api::cluster::Machine;
 use refit_api::control_plane::KubeadmControlPlane;
-use refit_api::keys::label;
+use refit_api::keys::{annotation, label};
 use refit_planner::skew;
 
 use crate::kit::objects;
@@ -26,7 +26,11 @@ pub(super) async fn check_version(
 ) {
     const FIELD: &str = "spec.version";
     let Ok(target) = new.spec.version.parse::<Version>() else { return };
-    if old.spec.version.parse().is_ok_and(|old: Version| old == target) {
+    let is_target = |text: &String| text.parse().is_ok_and(|version: Version| version == target);
+    // The planner still makes no machine of that version beside those that run.
+    if is_target(&old.spec.version)
+        || new.annotations().get(annotation::RESTORE_VERSION).is_some_and(is_target)
+    {
         return;
     }
     let machines = Api::<Machine>::namespaced(client.clone(), objects::namespace(new));

@@ -4,6 +4,7 @@ pub mod cloud_init;
 mod files;
 mod go_template;
 pub mod ignition;
+pub mod restore;
 
 use std::collections::BTreeMap;
 
@@ -25,11 +26,15 @@ const SCRIPT_TEXT: &str = include_str!("run-kubeadm.sh");
 /// Where [`SCRIPT`] looks for what reports a failed join.
 const SCRIPT_FOLDER: &str = "/run/cluster-api";
 const REPORTER_TEXT: &str = include_str!("report-join.sh");
+/// Under `/etc`, which Ignition can write too.
+const RESTORER: &str = "/etc/restore-etcd.sh";
 
 #[derive(Clone, Copy)]
 pub enum Role<'a> {
     /// A cluster's first host.
     Init(&'a ClusterCertificates),
+    /// The first host again, which starts from a snapshot.
+    Restore(&'a ClusterCertificates, &'a restore::Source),
     ControlPlane(&'a ClusterCertificates),
     /// A worker gets no key, only the CA's certificate to pin.
     Worker {
@@ -40,9 +45,13 @@ pub enum Role<'a> {
 impl<'a> Role<'a> {
     fn ca(self) -> &'a str {
         match self {
-            Self::Init(keys) | Self::ControlPlane(keys) => &keys.ca.cert,
+            Self::Init(keys) | Self::Restore(keys, _) | Self::ControlPlane(keys) => &keys.ca.cert,
             Self::Worker { ca } => ca,
         }
+    }
+
+    fn runs_init(self) -> bool {
+        matches!(self, Self::Init(_) | Self::Restore(..))
     }
 }
 
@@ -129,15 +138,19 @@ pub fn render(input: &Input<'_>) -> Result<String, Error> {
 impl Input<'_> {
     /// The command that runs kubeadm through [`SCRIPT`].
     fn kubeadm(&self, config_path: &str) -> String {
-        let verb = if matches!(self.role, Role::Init(_)) { "init" } else { "join" };
+        let verb = if self.role.runs_init() { "init" } else { "join" };
         let verbosity = self.spec.verbosity.map(|level| format!(" --v={level}")).unwrap_or_default();
-        format!("sh {SCRIPT} kubeadm {verb} --config {config_path}{verbosity}")
+        let command = format!("sh {SCRIPT} kubeadm {verb} --config {config_path}{verbosity}");
+        match self.role {
+            Role::Restore(..) => format!("sh {RESTORER} {config_path} {command}"),
+            _ => command,
+        }
     }
 
     /// The script that reports a failed join, and its settings. Only a host with a token can.
     fn reporter(&self, folder: &str) -> Option<[HostFile; 2]> {
         let discovery = &self.spec.join_configuration.discovery.bootstrap_token;
-        let token = Token::parse(discovery.token.as_ref().filter(|_| !matches!(self.role, Role::Init(_)))?)?;
+        let token = Token::parse(discovery.token.as_ref().filter(|_| !self.role.runs_init())?)?;
         let endpoint = self.cluster.spec.control_plane_endpoint.authority();
         let server = discovery.api_server_endpoint.clone().or(endpoint)?;
         let settings = report::settings(self.name, &token, &server, self.role.ca());
@@ -150,18 +163,24 @@ impl Input<'_> {
     /// Keys, the operator's files, and kubeadm's configuration as `write` puts YAML. A later one wins.
     fn files(&self, config: HostFile, write: fn(&Value) -> String) -> Result<Vec<HostFile>, Error> {
         let mut files = match self.role {
-            Role::Init(keys) | Role::ControlPlane(keys) => files::keys(self.spec, keys),
+            Role::Init(keys) | Role::Restore(keys, _) | Role::ControlPlane(keys) => {
+                files::keys(self.spec, keys)
+            }
             Role::Worker { .. } => Vec::new(),
         };
         for file in &self.spec.files {
             files.push(HostFile::resolve(file, self)?);
         }
-        if matches!(self.role, Role::Init(_)) {
-            let documents = config::init(self.spec, self.cluster, self.version);
+        let mut spec = self.spec.clone();
+        if let Role::Restore(_, source) = self.role {
+            files.extend(source.files(RESTORER));
+            spec = restore::adapted(&spec, self.version);
+        }
+        if self.role.runs_init() {
+            let documents = config::init(&spec, self.cluster, self.version);
             files.push(config.holding(documents.each_ref().map(write).join("---\n")));
             return Ok(files);
         }
-        let mut spec = self.spec.clone();
         let endpoint = self.cluster.spec.control_plane_endpoint.authority();
         discovery::complete(&mut spec.join_configuration.discovery, endpoint, self.role.ca())?;
         let control_plane = matches!(self.role, Role::ControlPlane(_));

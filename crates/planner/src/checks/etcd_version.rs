@@ -87,6 +87,36 @@ pub fn etcd_edit(old: &KubeadmControlPlane, new: &KubeadmControlPlane) -> Option
     judge(new, &[release(old).filter(|_| stacked(old) && stacked(new))?], &release(new)?).err()
 }
 
+/// Whether a machine of this Kubernetes version gets an etcd that can restore a snapshot which `taken_by` took.
+pub(crate) fn etcd_for_restore(
+    control_plane: &KubeadmControlPlane,
+    kubernetes: &Version,
+    taken_by: &str,
+) -> Result<(), Blocker> {
+    // The host checks its programs too, before it starts anything.
+    let Some((source, target)) = Release::parse(taken_by).zip(Release::of(control_plane, kubernetes)) else {
+        return Ok(());
+    };
+    let (from, to) = (source.version.series(), target.version.series());
+    let first_to_bump = Version::new(3, 5, 10);
+    let flaw = if to < from && !target.guessed {
+        "reads no newer minor's data"
+    } else if to > (from.0, from.1.saturating_add(1)) {
+        "moves one minor at a time"
+    } else if target.version < first_to_bump {
+        "cannot raise a snapshot's revision before 3.5.10"
+    } else {
+        return Ok(());
+    };
+    let message = format!(
+        "the snapshot is of etcd {}, and a new machine would get {}, which {flaw}",
+        source.text, target.text
+    );
+    let suited = source.version.max(first_to_bump).to_string().replace('v', "");
+    let object = format!("KubeadmControlPlane/{}", control_plane.name_any());
+    Err(Blocker::new(Code::VersionSkew, object, message, format!("set {TAG} to {suited}-0 or a later patch")))
+}
+
 fn judge(control_plane: &KubeadmControlPlane, members: &[Release], target: &Release) -> Result<(), Blocker> {
     let object = format!("KubeadmControlPlane/{}", control_plane.name_any());
     let refuse = |code, message: String, remedy: String| Err(Blocker::new(code, &object, message, remedy));

@@ -23,6 +23,7 @@ use refit_api::upgrade::Stage;
 
 pub use self::apis::DeprecatedApi;
 pub use self::etcd_version::etcd_edit;
+pub(crate) use self::etcd_version::etcd_for_restore;
 pub use self::facts::{Apis, Contents, Etcd, Fact, Facts, Gap, Images, Wanted};
 use self::itinerary::Itinerary;
 pub use self::local_data::{Disks, accepts_loss};

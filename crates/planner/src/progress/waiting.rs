@@ -22,6 +22,12 @@ pub fn waiting(inventory: &Inventory, owners: &[Owner], now: Timestamp) -> Optio
     if let Some(paused) = cluster_paused(inventory) {
         return Some(paused);
     }
+    // That the cluster does not answer, or is held, is no news then.
+    if let Some(own) = inventory.control_plane.as_deref()
+        && let Some(restoring) = crate::restore::under_way(own)
+    {
+        return Blocker::of(own).or(Some(restoring));
+    }
     let active = upgrade::active(inventory);
     if let Some(ignored) = active.filter(|upgrade| is_ignored(upgrade, now)) {
         return Some(role_missing(&ignored.name_any(), "no manager has picked it up"));

@@ -18,6 +18,7 @@ mod outdated;
 mod permits;
 mod reboot;
 mod remediation;
+mod restore;
 mod seeded;
 mod validation;
 mod windows;

@@ -99,7 +99,10 @@ async fn examine(
 ) -> Result<(Vec<Patient>, Option<Blocker>)> {
     let machines = ctx.cached().of_cluster::<Machine>(cluster).await?;
     let checks = ctx.cached().all::<MachineHealthCheck>(objects::namespace(own)).await?;
-    let session = ctx.workload(cluster).await?;
+    let session = match ctx.cached().restoring(cluster).await? {
+        Some(restoring) => Err(restoring),
+        None => ctx.workload(cluster).await?,
+    };
     let sight = Sight::of(cluster, machines.iter().map(|machine| &**machine), session.is_ok());
     let mut patients = Vec::new();
     for machine in machines.into_iter().filter(|machine| covers(own, machine)) {

@@ -10,14 +10,14 @@ use refit_api::bootstrap::Ntp;
 use serde_json::json;
 
 use self::modules::list;
-use super::{Error, HostFile, Input, Role, SCRIPT, SCRIPT_FOLDER, SCRIPT_TEXT, SUCCESS_FILE};
+use super::{Error, HostFile, Input, SCRIPT, SCRIPT_FOLDER, SCRIPT_TEXT, SUCCESS_FILE};
 
 pub const INIT_CONFIG: &str = "/run/kubeadm/kubeadm.yaml";
 pub const JOIN_CONFIG: &str = "/run/kubeadm/kubeadm-join-config.yaml";
 
 pub(super) fn render(input: &Input<'_>) -> Result<String, Error> {
     let spec = input.spec;
-    let config_path = if matches!(input.role, Role::Init(_)) { INIT_CONFIG } else { JOIN_CONFIG };
+    let config_path = if input.role.runs_init() { INIT_CONFIG } else { JOIN_CONFIG };
     let mut files = input.files(HostFile::root(config_path, "0640"), template::write)?;
     files.push(HostFile::root(SCRIPT, "0640").holding(SCRIPT_TEXT));
     files.extend(input.reporter(SCRIPT_FOLDER).into_iter().flatten());
