@@ -3,7 +3,6 @@
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
-use kube::ResourceExt;
 use kube::api::ListParams;
 use refit_api::cluster::MachineDeployment;
 use refit_api::upgrade::ClusterUpgrade;
@@ -16,7 +15,7 @@ use refit_e2e::wait::retry;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
-use crate::steps::{came_and_went, machine_on, rack, says, stays};
+use crate::steps::{came_and_went, keeps, machine_on, rack, says, status_is, stays};
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
@@ -116,23 +115,6 @@ async fn retry_abort_and_roll_back(bed: &Bed, before: &View, stuck: &str) -> Res
     says(bed.refit_line("rollback --yes", 0).await?, &["Nothing was changed"])?;
     ensure!(bed.settled().await?.machine_names() == before.machine_names());
     came_and_went(bed, (2, 2)).await
-}
-
-fn keeps(view: &View, before: &View) -> bool {
-    let stays = |name: String| view.machine(&name).is_some_and(|it| it.metadata.deletion_timestamp.is_none());
-    before.machines.iter().map(|machine| machine.name_any()).all(stays)
-}
-
-async fn status_is(bed: &Bed, state: &str, waiting: &str) -> Result<Value> {
-    retry(bed.backend.deadline(), || async {
-        let cluster = bed.refit(&["status", "-o", "json"]).await?.json(0)?["clusters"][0].take();
-        ensure!(
-            cluster["state"] == state && cluster["waiting"]["code"] == waiting,
-            "the status is {cluster}"
-        );
-        Ok(cluster)
-    })
-    .await
 }
 
 async fn upgrades(bed: &Bed) -> Result<Vec<ClusterUpgrade>> {

@@ -8,6 +8,7 @@ mod data;
 mod drains;
 mod edits;
 mod failed_joins;
+mod fleet;
 mod health;
 mod hooks;
 mod hosts;
@@ -18,6 +19,8 @@ mod moving;
 mod operation;
 mod ownership;
 mod plans;
+mod policy;
+mod policy_controls;
 mod preflight;
 mod remediation;
 mod replaced;
@@ -78,6 +81,7 @@ fn main() -> Result<std::process::ExitCode> {
         drains::scenarios(),
         edits::scenarios(),
         failed_joins::scenarios(),
+        fleet::scenarios(),
         health::scenarios(),
         hooks::scenarios(),
         hosts::scenarios(),
@@ -88,6 +92,8 @@ fn main() -> Result<std::process::ExitCode> {
         operation::scenarios(),
         ownership::scenarios(),
         plans::scenarios(),
+        policy::scenarios(),
+        policy_controls::scenarios(),
         preflight::scenarios(),
         remediation::scenarios(),
         restore::scenarios(),

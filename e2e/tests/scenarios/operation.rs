@@ -40,10 +40,15 @@ async fn management_writes(bed: &Bed) -> Result<u64> {
 }
 
 async fn settled_clusters_cause_no_writes_even_after_a_restart(bed: Bed) -> Result<()> {
+    bed.create_cluster(Shape::new(3, 2, 1)).await?;
+    causes_no_writes(&bed).await
+}
+
+/// Checks that the writes to both clusters end, and that a new manager makes none.
+pub async fn causes_no_writes(bed: &Bed) -> Result<()> {
     /// Longer than the manager's probes are apart.
     const WATCHED: Duration = Duration::from_secs(12);
-    bed.create_cluster(Shape::new(3, 2, 1)).await?;
-    let writes = async || anyhow::Ok((management_writes(&bed).await?, rack(&bed)?.writes()));
+    let writes = async || anyhow::Ok((management_writes(bed).await?, rack(bed)?.writes()));
     // The last of the reports and the revoking of tokens may still be under way.
     let before = retry(bed.backend.deadline(), || async {
         let before = writes().await?;

@@ -18,7 +18,7 @@ use tempfile::NamedTempFile;
 use crate::drains::start_pod;
 use crate::steps::{came_and_went, create_in_workload, limits, names, rack, says};
 
-const BLOCKED: i32 = 3;
+pub const BLOCKED: i32 = 3;
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
@@ -27,12 +27,12 @@ pub fn scenarios() -> Vec<Scenario> {
     ]
 }
 
-async fn plan(bed: &Bed, flags: &[&str], exit: i32) -> Result<Value> {
+pub async fn plan(bed: &Bed, flags: &[&str], exit: i32) -> Result<Value> {
     bed.refit(&[&["plan", "--output=json"], flags].concat()).await?.json(exit)
 }
 
 /// Checks that the list has a finding with this code that says all this.
-fn finds(findings: &Value, code: Code, phrases: &[&str]) -> Result<()> {
+pub fn finds(findings: &Value, code: Code, phrases: &[&str]) -> Result<()> {
     let mut found = findings.as_array().into_iter().flatten().filter(|it| it["code"] == code.to_string());
     if !found.any(|finding| says(finding, phrases).is_ok()) {
         bail!("there should be a {code} that says {phrases:?}: {findings:#}");
@@ -97,6 +97,21 @@ async fn demand(bed: &Bed, healthy: u32) -> Result<()> {
     .await
 }
 
+/// Creates a volume on a Node's disk, which the claim `default/orders` has.
+pub async fn bind_local_volume(bed: &Bed, name: &str, node: &str) -> Result<()> {
+    let term =
+        json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}]});
+    let volume = json!({
+        "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name},
+        "spec": {
+            "local": {"path": "/mnt/disk"}, "claimRef": {"namespace": "default", "name": "orders"},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
+        },
+        "status": {"phase": "Bound"},
+    });
+    create_in_workload(bed, volume).await
+}
+
 async fn b5_b11_b17_a_plan_names_budgets_images_and_local_data_before_any_drain(bed: Bed) -> Result<()> {
     let without_spare = |it: &mut Manifests| it.workers["spec"]["rollout"] = limits(0, 1);
     let view = bed.create_cluster_with(Shape::new(1, 2, 0), without_spare).await?;
@@ -127,16 +142,7 @@ async fn b5_b11_b17_a_plan_names_budgets_images_and_local_data_before_any_drain(
     });
     create_in_workload(&bed, budget).await?;
     demand(&bed, 2).await?;
-    let term = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [hosts[1]]}]});
-    let volume = json!({
-        "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "disk-1"},
-        "spec": {
-            "local": {"path": "/mnt/disk"}, "claimRef": {"namespace": "default", "name": "orders"},
-            "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
-        },
-        "status": {"phase": "Bound"},
-    });
-    create_in_workload(&bed, volume).await?;
+    bind_local_volume(&bed, "disk-1", &hosts[1]).await?;
     let writes = rack(&bed)?.writes();
     let blockers = &plan_workers(&bed, image, &[], BLOCKED).await?["blockers"];
     let pod = format!("Pod default/database-{}", hosts[0]);

@@ -10,8 +10,9 @@ use kube::core::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, ResourceExt};
 use refit_api::cluster::Machine;
 use refit_api::conditions::Conditions;
-use refit_e2e::bed::{Bed, View};
+use refit_e2e::bed::{Bed, Guard, View};
 use refit_e2e::sim::Rack;
+use refit_e2e::wait::retry;
 use serde_json::{Value, json};
 
 /// How long to watch for something that must not happen, where nothing tells that refit has decided.
@@ -124,4 +125,31 @@ pub async fn create_in_workload(bed: &Bed, object: Value) -> Result<()> {
     };
     api.create(&PostParams::default(), &object).await?;
     Ok(())
+}
+
+/// Whether every Machine of an earlier view is still there, and not being deleted.
+pub fn keeps(view: &View, before: &View) -> bool {
+    let stays = |name: String| view.machine(&name).is_some_and(|it| it.metadata.deletion_timestamp.is_none());
+    before.machines.iter().map(|machine| machine.name_any()).all(stays)
+}
+
+/// Fails the scenario if a Machine comes or goes while the guard is kept.
+pub fn freeze(bed: &Bed) -> Guard {
+    let before = bed.view();
+    bed.always("no Machine comes or goes", move |view| {
+        keeps(view, &before) && view.machines.len() == before.machines.len()
+    })
+}
+
+/// Waits until `refit status` gives this state and code, and returns what it says of the cluster.
+pub async fn status_is(bed: &Bed, state: &str, waiting: &str) -> Result<Value> {
+    retry(bed.backend.deadline(), || async {
+        let cluster = bed.refit(&["status", "-o", "json"]).await?.json(0)?["clusters"][0].take();
+        ensure!(
+            cluster["state"] == state && cluster["waiting"]["code"] == waiting,
+            "the status is {cluster}"
+        );
+        Ok(cluster)
+    })
+    .await
 }
