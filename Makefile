@@ -51,5 +51,6 @@ lint: ## Run rustfmt, clippy and shellcheck
 	shellcheck hack/*.sh crates/kubeadm/src/user_data/*.sh e2e/src/lab/*.sh .ci/run
 
 generate: ## Rewrite config/ and the generated files of templates/ from the code
-	$(CARGO) run --quiet --package refit-controllers --example generate
-	REFIT_REWRITE=1 $(CARGO) test --quiet --package refit-agent --test agent the_examples
+	$(CARGO) build --quiet --workspace --example generate
+	$(dir $(DEMO))examples/generate
+	REFIT_REWRITE=1 $(CARGO) test --quiet --workspace --test agent the_examples

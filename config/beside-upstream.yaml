@@ -351,6 +351,633 @@ spec:
     subresources:
       status: {}
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/name: refit
+    cluster.x-k8s.io/v1beta1: v1alpha1
+    cluster.x-k8s.io/v1beta2: v1alpha1
+    clusterctl.cluster.x-k8s.io: ""
+    clusterctl.cluster.x-k8s.io/move: ""
+  name: upgradepolicies.refit.cluster.x-k8s.io
+spec:
+  group: refit.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: UpgradePolicy
+    plural: upgradepolicies
+    singular: upgradepolicy
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.selected
+      name: Clusters
+      type: integer
+    - jsonPath: .status.rolling
+      name: Rolling
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Waiting")].reason
+      name: Waiting
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Auto-generated derived type for UpgradePolicySpec via `CustomResource`
+        properties:
+          spec:
+            default: {}
+            description: >-
+              The rules for every rollout and remediation of the Clusters that it selects in
+              its namespace.
+            properties:
+              approval:
+                description: What an operator must approve. Unless set, nothing.
+                enum:
+                - Stage
+                - Machine
+                type: string
+              budget:
+                description: "How many of a cluster's machines may be out at once: a number, or a percentage. 1 unless set."
+                x-kubernetes-int-or-string: true
+              clusterSelector:
+                description: >-
+                  Empty selects every Cluster of the namespace. A Cluster may have only one
+                  policy.
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+              fleet:
+                description: The rules between the selected clusters.
+                properties:
+                  haltOnFailure:
+                    description: Whether a failure in one cluster halts all. True unless set.
+                    type: boolean
+                  maxConcurrent:
+                    description: How many clusters roll at once. 1 unless set.
+                    format: uint32
+                    minimum: 1.0
+                    type: integer
+                  waves:
+                    description: >-
+                      A cluster belongs to the first wave that has it, and waits for the earlier
+                      ones. The others go last.
+                    items:
+                      description: The Clusters that are named, and those that are selected.
+                      properties:
+                        names:
+                          items:
+                            type: string
+                          type: array
+                        selector:
+                          description: >-
+                            A label selector is a label query over a set of resources. The result of
+                            matchLabels and matchExpressions are ANDed. An empty label selector matches all
+                            objects. A null label selector matches no objects.
+                          properties:
+                            matchExpressions:
+                              description: >-
+                                matchExpressions is a list of label selector requirements. The requirements are
+                                ANDed.
+                              items:
+                                description: >-
+                                  A label selector requirement is a selector that contains values, a key, and an
+                                  operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: >-
+                                      operator represents a key's relationship to a set of values. Valid operators
+                                      are In, NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: >-
+                                      values is an array of string values. If the operator is In or NotIn, the values
+                                      array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                      array must be empty. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: >-
+                                matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                "key", the operator is "In", and the values array contains only "value". The
+                                requirements are ANDed.
+                              type: object
+                          type: object
+                      type: object
+                    type: array
+                type: object
+              gates:
+                description: All must hold before the next machine goes.
+                items:
+                  description: >-
+                    Something in the workload cluster that must hold. It has either `object` or
+                    `job`.
+                  properties:
+                    job:
+                      description: It holds while this succeeds.
+                      properties:
+                        namespace:
+                          description: "`kube-system` unless set."
+                          type: string
+                        spec:
+                          description: The `spec` of a `batch/v1` Job.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        timeoutSeconds:
+                          description: It has failed if it takes longer. 600 unless set.
+                          format: uint32
+                          minimum: 1.0
+                          type: integer
+                      required:
+                      - spec
+                      type: object
+                    name:
+                      type: string
+                    object:
+                      description: It has `name` or `selector`, and `condition` or `field`.
+                      properties:
+                        apiVersion:
+                          type: string
+                        condition:
+                          properties:
+                            status:
+                              description: "`True` unless set."
+                              type: string
+                            type:
+                              type: string
+                          required:
+                          - type
+                          type: object
+                        field:
+                          properties:
+                            path:
+                              description: A JSONPath, such as `.status.ceph.health`.
+                              type: string
+                            values:
+                              description: The values that pass, as text.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - path
+                          type: object
+                        kind:
+                          type: string
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                        selector:
+                          description: Every object that it selects must pass, and there must be one.
+                          properties:
+                            matchExpressions:
+                              description: >-
+                                matchExpressions is a list of label selector requirements. The requirements are
+                                ANDed.
+                              items:
+                                description: >-
+                                  A label selector requirement is a selector that contains values, a key, and an
+                                  operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: >-
+                                      operator represents a key's relationship to a set of values. Valid operators
+                                      are In, NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: >-
+                                      values is an array of string values. If the operator is In or NotIn, the values
+                                      array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                      array must be empty. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: >-
+                                matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                "key", the operator is "In", and the values array contains only "value". The
+                                requirements are ANDed.
+                              type: object
+                          type: object
+                      required:
+                      - apiVersion
+                      - kind
+                      type: object
+                    periodSeconds:
+                      description: The pause between two runs of `job`. 30 unless set.
+                      format: uint32
+                      minimum: 1.0
+                      type: integer
+                    soakSeconds:
+                      description: >-
+                        For how long it must have held without a break, since the last machine. 0
+                        unless set.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                  required:
+                  - name
+                  type: object
+                maxItems: 50
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              gatherSeconds:
+                description: >-
+                  How long a change rests before anything starts, so that all of a commit has
+                  arrived. 5 unless set.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              holdSelector:
+                description: >-
+                  Nodes that are not replaced, beside those labelled
+                  `refit.cluster.x-k8s.io/hold`.
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+              hooks:
+                description: Those of one moment run one after another, in this order.
+                items:
+                  properties:
+                    job:
+                      description: A Job in the workload cluster.
+                      properties:
+                        namespace:
+                          description: "`kube-system` unless set."
+                          type: string
+                        spec:
+                          description: The `spec` of a `batch/v1` Job.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        timeoutSeconds:
+                          description: It has failed if it takes longer. 600 unless set.
+                          format: uint32
+                          minimum: 1.0
+                          type: integer
+                      required:
+                      - spec
+                      type: object
+                    name:
+                      type: string
+                    onNode:
+                      description: Runs the Job on the Node that it is for. Only with `BeforeNode` and `AfterNode`.
+                      type: boolean
+                    when:
+                      enum:
+                      - BeforeCluster
+                      - BeforeNode
+                      - AfterNode
+                      - AfterCluster
+                      - Cleanup
+                      type: string
+                  required:
+                  - job
+                  - name
+                  - when
+                  type: object
+                maxItems: 50
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              localData:
+                description: >-
+                  Whether a host with local volumes, or marked as holding data, may be wiped
+                  unasked. `Block` unless set.
+                enum:
+                - Block
+                - Allow
+                type: string
+              machineSeconds:
+                description: >-
+                  How long a replacement is taken to last, to fit it into a window. Unless set,
+                  as the hosts took before.
+                format: uint32
+                minimum: 1.0
+                type: integer
+              machineTimeoutSeconds:
+                description: The seconds that a new Machine has to become available. An hour unless set.
+                format: uint32
+                minimum: 1.0
+                type: integer
+              poolOrder:
+                description: >-
+                  MachineDeployments that follow the control plane, in this order. The others
+                  come after, by name.
+                items:
+                  type: string
+                type: array
+              snapshots:
+                description: Takes a snapshot before each stage of the control plane.
+                properties:
+                  directory:
+                    description: An absolute path, as the manager sees it.
+                    type: string
+                  keep:
+                    description: How many are kept of each cluster. 10 unless set.
+                    format: uint32
+                    minimum: 1.0
+                    type: integer
+                  recipients:
+                    description: >-
+                      age public keys (`age1...`) to encrypt to. Without any, snapshots are not
+                      encrypted.
+                    items:
+                      type: string
+                    type: array
+                  s3:
+                    properties:
+                      bucket:
+                        type: string
+                      credentialsSecretName:
+                        description: >-
+                          A Secret with `AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY` and optionally
+                          `ca.crt`.
+                        type: string
+                      endpoint:
+                        description: The URL of a store other than Amazon's.
+                        type: string
+                      prefix:
+                        type: string
+                      region:
+                        type: string
+                    required:
+                    - bucket
+                    - credentialsSecretName
+                    type: object
+                type: object
+              windows:
+                description: When machines may be replaced. Without any, always.
+                items:
+                  description: A time of the week, on the wall clocks of one zone.
+                  properties:
+                    days:
+                      description: The days on which it opens. Without any, every day.
+                      items:
+                        enum:
+                        - Monday
+                        - Tuesday
+                        - Wednesday
+                        - Thursday
+                        - Friday
+                        - Saturday
+                        - Sunday
+                        type: string
+                      type: array
+                    end:
+                      description: If this is not after `start`, it is on the next day.
+                      type: string
+                    start:
+                      description: As in `22:00`.
+                      type: string
+                    timeZone:
+                      description: An IANA name, such as `Europe/Berlin` or `UTC`.
+                      type: string
+                  required:
+                  - end
+                  - start
+                  - timeZone
+                  type: object
+                maxItems: 100
+                type: array
+            type: object
+          status:
+            properties:
+              clusters:
+                description: Those that roll, wait or have halted.
+                items:
+                  properties:
+                    message:
+                      type: string
+                    name:
+                      type: string
+                    override:
+                      description: |-
+                        Lifts a cluster's windows for a while. As JSON, it is the Cluster's annotation
+                        `refit.cluster.x-k8s.io/override`.
+                      properties:
+                        by:
+                          description: Who asked for it, in their own words or their client's.
+                          type: string
+                        reason:
+                          type: string
+                        since:
+                          description: >-
+                            Time is a wrapper around time.Time which supports correct marshaling to YAML
+                            and JSON.  Wrappers are provided for many of the factory methods that the time
+                            package offers.
+                          format: date-time
+                          type: string
+                        until:
+                          description: >-
+                            Time is a wrapper around time.Time which supports correct marshaling to YAML
+                            and JSON.  Wrappers are provided for many of the factory methods that the time
+                            package offers.
+                          format: date-time
+                          type: string
+                      required:
+                      - reason
+                      - since
+                      - until
+                      type: object
+                    state:
+                      enum:
+                      - Waiting
+                      - Rolling
+                      - Halted
+                      type: string
+                    waiting:
+                      description: The code of what it waits for.
+                      type: string
+                  required:
+                  - name
+                  - state
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              conditions:
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                format: int64
+                type: integer
+              rolling:
+                description: How many of them have their turn.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              selected:
+                description: How many Clusters it selects.
+                format: uint32
+                minimum: 0.0
+                type: integer
+            type: object
+        required:
+        - spec
+        title: UpgradePolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -441,6 +1068,30 @@ rules:
   - get
   - list
   - watch
+  - patch
+- apiGroups:
+  - refit.cluster.x-k8s.io
+  resources:
+  - upgradepolicies
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - refit.cluster.x-k8s.io
+  resources:
+  - upgradepolicies/status
+  verbs:
+  - patch
+- apiGroups:
+  - infrastructure.cluster.x-k8s.io
+  resources:
+  - metal3remediations
+  verbs:
+  - get
+  - list
+  - watch
 - apiGroups:
   - cluster.x-k8s.io
   resources:
@@ -507,6 +1158,74 @@ rules:
   - secrets
   verbs:
   - get
+  - list
+  - watch
+- apiGroups:
+  - bootstrap.cluster.x-k8s.io
+  resources:
+  - kubeadmconfigs
+  - kubeadmconfigtemplates
+  verbs:
+  - list
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - clusters
+  - machines
+  - machinesets
+  - machinedeployments
+  - machinehealthchecks
+  - machinedrainrules
+  verbs:
+  - list
+- apiGroups:
+  - controlplane.cluster.x-k8s.io
+  resources:
+  - kubeadmcontrolplanes
+  - kubeadmcontrolplanetemplates
+  verbs:
+  - list
+- apiGroups:
+  - infrastructure.cluster.x-k8s.io
+  resources:
+  - metal3clusters
+  - metal3machines
+  - metal3machinetemplates
+  - metal3clustertemplates
+  - metal3datatemplates
+  - metal3dataclaims
+  - metal3datas
+  - metal3remediationtemplates
+  verbs:
+  - list
+- apiGroups:
+  - ipam.cluster.x-k8s.io
+  resources:
+  - ipaddressclaims
+  - ipaddresses
+  verbs:
+  - list
+- apiGroups:
+  - ipam.metal3.io
+  resources:
+  - ippools
+  - ipclaims
+  - ipaddresses
+  verbs:
+  - list
+- apiGroups:
+  - metal3.io
+  resources:
+  - baremetalhosts
+  verbs:
+  - list
+- apiGroups:
+  - refit.cluster.x-k8s.io
+  resources:
+  - clusterupgrades
+  - upgradepolicies
+  verbs:
+  - list
 - apiGroups:
   - events.k8s.io
   resources:
@@ -577,6 +1296,8 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: metadata.namespace
+        - name: TMPDIR
+          value: /run/refit-scratch
         image: refit:v0.1.0
         lifecycle:
           preStop:
@@ -611,6 +1332,9 @@ spec:
             - ALL
           readOnlyRootFilesystem: true
         terminationMessagePolicy: FallbackToLogsOnError
+        volumeMounts:
+        - mountPath: /run/refit-scratch
+          name: scratch
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -627,3 +1351,6 @@ spec:
         maxSkew: 1
         topologyKey: kubernetes.io/hostname
         whenUnsatisfiable: ScheduleAnyway
+      volumes:
+      - emptyDir: {}
+        name: scratch

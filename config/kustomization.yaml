@@ -27,6 +27,7 @@ resources:
 - crd/ipclaims.ipam.metal3.io.yaml
 - crd/ipaddresses.ipam.metal3.io.yaml
 - crd/clusterupgrades.refit.cluster.x-k8s.io.yaml
+- crd/upgradepolicies.refit.cluster.x-k8s.io.yaml
 - crd/machinepools.cluster.x-k8s.io.yaml
 - rbac/account.yaml
 - rbac/webhooks.yaml

@@ -26,6 +26,8 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: metadata.namespace
+        - name: TMPDIR
+          value: /run/refit-scratch
         image: refit:v0.1.0
         lifecycle:
           preStop:
@@ -60,6 +62,9 @@ spec:
             - ALL
           readOnlyRootFilesystem: true
         terminationMessagePolicy: FallbackToLogsOnError
+        volumeMounts:
+        - mountPath: /run/refit-scratch
+          name: scratch
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -76,6 +81,9 @@ spec:
         maxSkew: 1
         topologyKey: kubernetes.io/hostname
         whenUnsatisfiable: ScheduleAnyway
+      volumes:
+      - emptyDir: {}
+        name: scratch
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

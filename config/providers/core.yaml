@@ -64,6 +64,18 @@ rules:
   - list
   - watch
   - patch
+- apiGroups:
+  - refit.cluster.x-k8s.io
+  resources:
+  - upgradepolicies
+  verbs:
+  - list
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - clusters
+  verbs:
+  - list
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -217,6 +229,14 @@ rules:
   - cluster.x-k8s.io
   resources:
   - machinedrainrules
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - refit.cluster.x-k8s.io
+  resources:
+  - upgradepolicies
   verbs:
   - get
   - list
@@ -450,6 +470,30 @@ rules:
   - get
   - list
   - watch
+  - patch
+- apiGroups:
+  - refit.cluster.x-k8s.io
+  resources:
+  - upgradepolicies
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - refit.cluster.x-k8s.io
+  resources:
+  - upgradepolicies/status
+  verbs:
+  - patch
+- apiGroups:
+  - infrastructure.cluster.x-k8s.io
+  resources:
+  - metal3remediations
+  verbs:
+  - get
+  - list
+  - watch
 - apiGroups:
   - cluster.x-k8s.io
   resources:
@@ -516,6 +560,74 @@ rules:
   - secrets
   verbs:
   - get
+  - list
+  - watch
+- apiGroups:
+  - bootstrap.cluster.x-k8s.io
+  resources:
+  - kubeadmconfigs
+  - kubeadmconfigtemplates
+  verbs:
+  - list
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - clusters
+  - machines
+  - machinesets
+  - machinedeployments
+  - machinehealthchecks
+  - machinedrainrules
+  verbs:
+  - list
+- apiGroups:
+  - controlplane.cluster.x-k8s.io
+  resources:
+  - kubeadmcontrolplanes
+  - kubeadmcontrolplanetemplates
+  verbs:
+  - list
+- apiGroups:
+  - infrastructure.cluster.x-k8s.io
+  resources:
+  - metal3clusters
+  - metal3machines
+  - metal3machinetemplates
+  - metal3clustertemplates
+  - metal3datatemplates
+  - metal3dataclaims
+  - metal3datas
+  - metal3remediationtemplates
+  verbs:
+  - list
+- apiGroups:
+  - ipam.cluster.x-k8s.io
+  resources:
+  - ipaddressclaims
+  - ipaddresses
+  verbs:
+  - list
+- apiGroups:
+  - ipam.metal3.io
+  resources:
+  - ippools
+  - ipclaims
+  - ipaddresses
+  verbs:
+  - list
+- apiGroups:
+  - metal3.io
+  resources:
+  - baremetalhosts
+  verbs:
+  - list
+- apiGroups:
+  - refit.cluster.x-k8s.io
+  resources:
+  - clusterupgrades
+  - upgradepolicies
+  verbs:
+  - list
 - apiGroups:
   - events.k8s.io
   resources:
@@ -742,6 +854,15 @@ webhooks:
     - UPDATE
     resources:
     - ipaddresses
+  - apiGroups:
+    - refit.cluster.x-k8s.io
+    apiVersions:
+    - v1alpha1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - upgradepolicies
   sideEffects: None
   timeoutSeconds: 10
 ---
@@ -777,6 +898,8 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: metadata.namespace
+        - name: TMPDIR
+          value: /run/refit-scratch
         image: refit:v0.1.0
         lifecycle:
           preStop:
@@ -811,6 +934,9 @@ spec:
             - ALL
           readOnlyRootFilesystem: true
         terminationMessagePolicy: FallbackToLogsOnError
+        volumeMounts:
+        - mountPath: /run/refit-scratch
+          name: scratch
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -828,6 +954,9 @@ spec:
         maxSkew: 1
         topologyKey: kubernetes.io/hostname
         whenUnsatisfiable: ScheduleAnyway
+      volumes:
+      - emptyDir: {}
+        name: scratch
 ---
 apiVersion: v1
 kind: Service

@@ -47,6 +47,14 @@ rules:
   verbs:
   - patch
 - apiGroups:
+  - refit.cluster.x-k8s.io
+  resources:
+  - upgradepolicies
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - bootstrap.cluster.x-k8s.io
   resources:
   - kubeadmconfigs
@@ -92,6 +100,15 @@ rules:
   - list
   - watch
 - apiGroups:
+  - metal3.io
+  resources:
+  - baremetalhosts
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
   - ""
   resources:
   - secrets
@@ -101,6 +118,7 @@ rules:
   - watch
   - patch
   - create
+  - delete
 - apiGroups:
   - events.k8s.io
   resources:

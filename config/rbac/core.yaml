@@ -95,6 +95,14 @@ rules:
   - list
   - watch
 - apiGroups:
+  - refit.cluster.x-k8s.io
+  resources:
+  - upgradepolicies
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - infrastructure.cluster.x-k8s.io
   resources:
   - metal3remediationtemplates

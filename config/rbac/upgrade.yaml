@@ -74,6 +74,30 @@ rules:
   - get
   - list
   - watch
+  - patch
+- apiGroups:
+  - refit.cluster.x-k8s.io
+  resources:
+  - upgradepolicies
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - refit.cluster.x-k8s.io
+  resources:
+  - upgradepolicies/status
+  verbs:
+  - patch
+- apiGroups:
+  - infrastructure.cluster.x-k8s.io
+  resources:
+  - metal3remediations
+  verbs:
+  - get
+  - list
+  - watch
 - apiGroups:
   - cluster.x-k8s.io
   resources:
@@ -140,6 +164,74 @@ rules:
   - secrets
   verbs:
   - get
+  - list
+  - watch
+- apiGroups:
+  - bootstrap.cluster.x-k8s.io
+  resources:
+  - kubeadmconfigs
+  - kubeadmconfigtemplates
+  verbs:
+  - list
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - clusters
+  - machines
+  - machinesets
+  - machinedeployments
+  - machinehealthchecks
+  - machinedrainrules
+  verbs:
+  - list
+- apiGroups:
+  - controlplane.cluster.x-k8s.io
+  resources:
+  - kubeadmcontrolplanes
+  - kubeadmcontrolplanetemplates
+  verbs:
+  - list
+- apiGroups:
+  - infrastructure.cluster.x-k8s.io
+  resources:
+  - metal3clusters
+  - metal3machines
+  - metal3machinetemplates
+  - metal3clustertemplates
+  - metal3datatemplates
+  - metal3dataclaims
+  - metal3datas
+  - metal3remediationtemplates
+  verbs:
+  - list
+- apiGroups:
+  - ipam.cluster.x-k8s.io
+  resources:
+  - ipaddressclaims
+  - ipaddresses
+  verbs:
+  - list
+- apiGroups:
+  - ipam.metal3.io
+  resources:
+  - ippools
+  - ipclaims
+  - ipaddresses
+  verbs:
+  - list
+- apiGroups:
+  - metal3.io
+  resources:
+  - baremetalhosts
+  verbs:
+  - list
+- apiGroups:
+  - refit.cluster.x-k8s.io
+  resources:
+  - clusterupgrades
+  - upgradepolicies
+  verbs:
+  - list
 - apiGroups:
   - events.k8s.io
   resources:

@@ -74,6 +74,18 @@ rules:
   - machines
   verbs:
   - list
+- apiGroups:
+  - refit.cluster.x-k8s.io
+  resources:
+  - upgradepolicies
+  verbs:
+  - list
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - clusters
+  verbs:
+  - list
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -241,5 +241,14 @@ webhooks:
     - UPDATE
     resources:
     - kubeadmcontrolplanes/scale
+  - apiGroups:
+    - refit.cluster.x-k8s.io
+    apiVersions:
+    - v1alpha1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - upgradepolicies
   sideEffects: None
   timeoutSeconds: 10

@@ -37,7 +37,8 @@ impl S3Server {
         let (home, secret_key) = (sandbox.path(), format!("{:032x}", fastrand::u128(..)));
         let serving = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
         let credentials = json!([{"accessKey": ACCESS_KEY, "secretKey": secret_key}]);
-        let user = json!({"name": ACCESS_KEY, "credentials": credentials, "actions": ["List", "Read", "Write"]});
+        let user =
+            json!({"name": ACCESS_KEY, "credentials": credentials, "actions": ["List", "Read", "Write"]});
         std::fs::write(home.join("users.json"), json!({"identities": [user]}).to_string())?;
         std::fs::write(home.join("tls.crt"), serving.cert.pem())?;
         std::fs::write(home.join("tls.key"), serving.signing_key.serialize_pem())?;
@@ -45,7 +46,12 @@ impl S3Server {
         let mut command = Command::new(weed);
         command.env_clear().env("HOME", home).current_dir(home).args(["-logtostderr", "server", "-dir=."]);
         // Left alone it listens on the machine's own address, and on a fixed port for Iceberg.
-        command.args(["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.port.iceberg=0", "-master.telemetry=false"]);
+        command.args([
+            "-ip=127.0.0.1",
+            "-ip.bind=127.0.0.1",
+            "-s3.port.iceberg=0",
+            "-master.telemetry=false",
+        ]);
         command.args(["-master.peers=none", "-master.volumeSizeLimitMB=64", "-volume.max=100"]);
         command.args(["-volume.minFreeSpace=0", "-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]);
         command.args(["-s3", "-s3.iam=false", "-s3.config=users.json"]);
@@ -57,7 +63,10 @@ impl S3Server {
         };
         let mut sockets = Vec::new();
         for part in PARTS {
-            sockets.push(format!("/tmp/seaweedfs-{part}-grpc-{}.sock", listen(format!("{part}.port.grpc"))?.port()));
+            sockets.push(format!(
+                "/tmp/seaweedfs-{part}-grpc-{}.sock",
+                listen(format!("{part}.port.grpc"))?.port()
+            ));
         }
         let [master, volume, filer, http] = PARTS.map(|part| listen(format!("{part}.port")));
         let (_, _, filer, http, https) = (master?, volume?, filer?, http?, listen("s3.port.https".into())?);
@@ -89,7 +98,8 @@ impl S3Server {
 
     /// Over TLS.
     pub fn bucket(&self, prefix: &str) -> Result<Bucket> {
-        let value_of = |name: &str| self.variables().into_iter().find(|(it, _)| *it == name).map(|(_, it)| it);
+        let value_of =
+            |name: &str| self.variables().into_iter().find(|(it, _)| *it == name).map(|(_, it)| it);
         Ok(Bucket {
             name: BUCKET.into(),
             prefix: Some(prefix.into()),

@@ -73,6 +73,7 @@ pub mod annotation {
     /// On a Metal3Machine: its host, as `namespace/name`.
     pub const HOST: &str = "metal3.io/BareMetalHost";
     pub const HOST_PAUSED: &str = "baremetalhost.metal3.io/paused";
+    pub const HOST_DETACHED: &str = "baremetalhost.metal3.io/detached";
     /// A host's status, from which baremetal-operator restores it after a move.
     pub const HOST_STATUS: &str = "baremetalhost.metal3.io/status";
     /// Alone, it reboots a host. Followed by `/` and a key, it keeps the host off until it is removed.
@@ -121,6 +122,9 @@ pub mod annotation {
     /// Internal. On a Cluster under a policy: its permits, and how far its rollout has come.
     #[doc(hidden)]
     pub const LEDGER: &str = "internal.refit.cluster.x-k8s.io/ledger";
+    /// Internal. On a Cluster under a policy: when the rollout began whose last hooks were aborted.
+    #[doc(hidden)]
+    pub const ABORTED_RUN: &str = "internal.refit.cluster.x-k8s.io/aborted-run";
     /// Internal. On an UpgradePolicy: the clusters that have their turn, and the halt for all.
     #[doc(hidden)]
     pub const TURNS: &str = "internal.refit.cluster.x-k8s.io/turns";

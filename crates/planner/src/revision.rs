@@ -19,11 +19,15 @@ pub fn due(deployment: &MachineDeployment, now: Timestamp) -> Option<Timestamp> 
 
 /// Why the set's Machines must be replaced, if they must. Every other field changes in place.
 pub fn outdated(deployment: &MachineDeployment, set: &MachineSet, now: Timestamp) -> Option<String> {
-    cause(deployment, set, now).map(|cause| cause.why)
+    causes(deployment, set, now).next().map(|cause| cause.why)
 }
 
-/// [`outdated`], with the field.
-pub fn cause(deployment: &MachineDeployment, set: &MachineSet, now: Timestamp) -> Option<Cause> {
+/// Every reason why it is [`outdated`], with the fields.
+pub fn causes(
+    deployment: &MachineDeployment,
+    set: &MachineSet,
+    now: Timestamp,
+) -> impl Iterator<Item = Cause> + use<> {
     let (wanted, own) = (&deployment.spec.template.spec, &set.spec.template.spec);
     let created = set.creation_timestamp().map_or(now, |time| time.0);
     // The set's creation time is the API server's, whose clock may be behind the one that found it due.
@@ -40,22 +44,21 @@ pub fn cause(deployment: &MachineDeployment, set: &MachineSet, now: Timestamp) -
         let due = due.filter(|due| created < *due)?;
         Some(Cause::new("it predates rollout.after", "spec.rollout.after", due))
     };
-    differs(own.parsed_version() != wanted.parsed_version(), "version", |spec| spec.version.as_deref())
-        .or_else(|| {
-            let changed = own.infrastructure_ref != wanted.infrastructure_ref;
-            differs(changed, "infrastructureRef", |spec| Some(&spec.infrastructure_ref.name))
-        })
-        .or_else(|| {
-            differs(own.bootstrap != wanted.bootstrap, "bootstrap", |spec| {
-                let template = spec.bootstrap.config_ref.as_ref().map(|template| template.name.as_str());
-                template.or(spec.bootstrap.data_secret_name.as_deref())
-            })
-        })
-        .or_else(|| {
-            let changed = own.failure_domain != wanted.failure_domain;
-            differs(changed, "failureDomain", |spec| spec.failure_domain.as_deref())
-        })
-        .or_else(by_time)
+    let causes = [
+        differs(own.parsed_version() != wanted.parsed_version(), "version", |spec| spec.version.as_deref()),
+        differs(own.infrastructure_ref != wanted.infrastructure_ref, "infrastructureRef", |spec| {
+            Some(&spec.infrastructure_ref.name)
+        }),
+        differs(own.bootstrap != wanted.bootstrap, "bootstrap", |spec| {
+            let template = spec.bootstrap.config_ref.as_ref().map(|template| template.name.as_str());
+            template.or(spec.bootstrap.data_secret_name.as_deref())
+        }),
+        differs(own.failure_domain != wanted.failure_domain, "failureDomain", |spec| {
+            spec.failure_domain.as_deref()
+        }),
+        by_time(),
+    ];
+    causes.into_iter().flatten()
 }
 
 /// Of the sets that match, the one with most replicas, then the oldest.

@@ -1,5 +1,6 @@
 //! Reading an archive. Whoever can write to a store may have made it, so nothing in it is trusted.
 
+use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
 
@@ -13,6 +14,15 @@ use crate::{DATABASE, Digest, Entry, Error, Keys, Manifest, Result, private};
 
 const BUFFER: usize = 256 << 10;
 
+/// Where the files go as they are checked.
+#[derive(Clone, Copy)]
+pub enum Sink<'a> {
+    Nowhere,
+    Folder(&'a Path),
+    /// Takes the database alone.
+    Database(&'a File),
+}
+
 /// One pass over a stored archive, which holds it against its sidecar.
 pub struct Reading {
     pub entry: Entry,
@@ -25,8 +35,8 @@ impl Reading {
         self.finish(Stored::new(stored))
     }
 
-    /// Checks every file too, and writes each below `into`, if that is given.
-    pub fn inside(&self, stored: impl Read, keys: &Keys, into: Option<&Path>) -> Result<Manifest> {
+    /// Checks every file too.
+    pub fn inside(&self, stored: impl Read, keys: &Keys, into: Sink<'_>) -> Result<Manifest> {
         let mut stored = Stored::new(stored);
         let opened = match self.entry.encrypted {
             true => self.decrypt(&mut stored, keys).and_then(|plain| self.files(plain, into)),
@@ -65,7 +75,7 @@ impl Reading {
         })
     }
 
-    fn files(&self, plain: impl Read, into: Option<&Path>) -> Result<Manifest> {
+    fn files(&self, plain: impl Read, into: Sink<'_>) -> Result<Manifest> {
         let mut tar = tar::Archive::new(GzDecoder::new(plain));
         // Raw, since the records that extend a header would be read into memory whatever their size.
         let mut members = tar.entries().map_err(|why| self.damaged(why))?.raw(true);
@@ -95,7 +105,7 @@ impl Reading {
         Ok(manifest)
     }
 
-    fn manifest(&self, member: impl Read, into: Option<&Path>) -> Result<Manifest> {
+    fn manifest(&self, member: impl Read, into: Sink<'_>) -> Result<Manifest> {
         let mut json = Vec::new();
         member.take(LONGEST_RECORD).read_to_end(&mut json).map_err(|why| self.damaged(why))?;
         let manifest: Manifest = format::decode(&json, &self.location)?;
@@ -107,10 +117,17 @@ impl Reading {
         self.copy(json.as_slice(), MANIFEST, into).map(|_| manifest)
     }
 
-    fn copy(&self, mut member: impl Read, path: &str, into: Option<&Path>) -> Result<Digest> {
-        let target = into.map(|folder| folder.join(path));
-        let unwritten = |why| Error::file("write", target.as_deref().unwrap_or(path.as_ref()), why);
-        let mut file = target.as_deref().map(private::new_file).transpose().map_err(unwritten)?;
+    fn copy(&self, mut member: impl Read, path: &str, into: Sink<'_>) -> Result<Digest> {
+        let unwritten = |why| match into {
+            Sink::Folder(folder) => Error::file("write", &folder.join(path), why),
+            _ => Error::scratch(why),
+        };
+        let file = match into {
+            Sink::Folder(folder) => Some(private::new_file(&folder.join(path))),
+            Sink::Database(file) if path == DATABASE => Some(file.try_clone()),
+            _ => None,
+        };
+        let mut file = file.transpose().map_err(unwritten)?;
         let (mut tally, mut seal, mut buffer) = (Tally::default(), Seal::default(), vec![0; BUFFER]);
         loop {
             let length = member.read(&mut buffer).map_err(|why| self.damaged(why))?;

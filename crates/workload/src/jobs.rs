@@ -43,8 +43,8 @@ impl Session {
                 Chore::Create(job) => self.create_job(job).await?,
                 Chore::Delete { namespace, name, uid } => {
                     let preconditions = Some(Preconditions { uid: uid.clone(), resource_version: None });
-                    // Unless told, the API server leaves a Job's pods behind.
-                    let params = DeleteParams { preconditions, ..DeleteParams::background() };
+                    // So that a Job which has gone has no pod that still runs.
+                    let params = DeleteParams { preconditions, ..DeleteParams::foreground() };
                     let api = Api::<Job>::namespaced(self.client().clone(), namespace);
                     if let Err(error) = call(format!("delete Job/{name}"), api.delete(name, &params)).await
                         && !error.status().is_some_and(|status| matches!(status.code, 404 | 409))

@@ -33,7 +33,9 @@ async fn snapshots_bring_a_cluster_to_a_new_management_cluster_with_no_host_writ
     )?;
     let before = Census::at_rest(&bed, &bed.client).await?;
     let stranger = json!({"name": "stranger", "labels": {label::CLUSTER_NAME: "another"}});
-    for (api_version, kind) in [("v1", "Secret"), ("bootstrap.cluster.x-k8s.io/v1beta2", "KubeadmConfigTemplate")] {
+    for (api_version, kind) in
+        [("v1", "Secret"), ("bootstrap.cluster.x-k8s.io/v1beta2", "KubeadmConfigTemplate")]
+    {
         bed.create(&json!({"apiVersion": api_version, "kind": kind, "metadata": stranger})).await?;
     }
     let home = tempfile::tempdir()?;
@@ -53,7 +55,10 @@ async fn snapshots_bring_a_cluster_to_a_new_management_cluster_with_no_host_writ
     bed.manager.stop().await?;
     let alone = format!("--store {store} --kubeconfig {store}/none");
     let table = bed.refit_line(&format!("etcd list {alone}"), 0).await?;
-    ensure!(table.lines().count() == 2 && table.contains(second["name"].as_str().context("no name")?), "{table}");
+    ensure!(
+        table.lines().count() == 2 && table.contains(second["name"].as_str().context("no name")?),
+        "{table}"
+    );
     ensure!(data(&bed, &format!("etcd verify {alone} -o json")).await?["files"] == json!({}));
     refused(&bed, &format!("etcd extract {alone} --into {out}"), "is encrypted").await?;
     bed.refit_line(&format!("etcd extract {alone} --into {out} -i {identity}"), 0).await?;
@@ -83,18 +88,24 @@ async fn snapshots_by_policy_come_before_each_control_plane_stage(bed: Bed) -> R
     let (_, server) = tokio::try_join!(bed.create_cluster(Shape::new(1, 0, 1)), S3Server::start())?;
     let home = tempfile::tempdir()?;
     let identity = home.path().join("key").display().to_string();
-    let s3 = json!({"bucket": BUCKET, "prefix": "p", "endpoint": server.https, "credentialsSecretName": "store"});
-    bed.govern(json!({"snapshots": {"s3": s3, "keep": 1, "recipients": [new_key(&identity).await?]}})).await?;
+    let s3 =
+        json!({"bucket": BUCKET, "prefix": "p", "endpoint": server.https, "credentialsSecretName": "store"});
+    bed.govern(json!({"snapshots": {"s3": s3, "keep": 1, "recipients": [new_key(&identity).await?]}}))
+        .await?;
 
     let machines = bed.view().machine_names();
-    let unchanged = bed.always("nothing starts without a snapshot", move |view| view.machine_names() == machines);
+    let unchanged =
+        bed.always("nothing starts without a snapshot", move |view| view.machine_names() == machines);
     bed.roll_control_plane(&NEW, "a").await?;
     let blocker = bed.control_plane_blocked(Code::SnapshotFailed).await?;
     ensure!(blocker.to_string().contains("Secret/store does not exist"), "{blocker}");
     drop(unchanged);
     let mut values: Value = server.variables().into_iter().collect();
     values["ca.crt"] = std::fs::read_to_string(&server.ca_file)?.into();
-    bed.create(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "store"}, "stringData": values})).await?;
+    bed.create(
+        &json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "store"}, "stringData": values}),
+    )
+    .await?;
     bed.settled().await?;
     bed.refit_line("etcd snapshot", 0).await?;
     ensure!(kept(&bed).await? == [format!("Policy {OLD}"), format!("Manual {NEW}")]);
@@ -104,12 +115,28 @@ async fn snapshots_by_policy_come_before_each_control_plane_stage(bed: Bed) -> R
     ensure!(kept(&bed).await? == [format!("Manual {NEW}"), format!("Policy {NEW}")]);
 
     let (store, ca) = (format!("s3://{BUCKET}/p"), server.ca_file.display().to_string());
-    let flags = ["etcd", "verify", "-ojson", "-i", &identity, "--store", &store, "--endpoint", &server.https, "--ca-file", &ca];
+    let flags = [
+        "etcd",
+        "verify",
+        "-ojson",
+        "-i",
+        &identity,
+        "--store",
+        &store,
+        "--endpoint",
+        &server.https,
+        "--ca-file",
+        &ca,
+    ];
     let mut verify = bed.refit_command(&flags);
     let verified = tools::output(verify.env_remove("AWS_SESSION_TOKEN").envs(server.variables())).await?;
     ensure!(serde_json::from_str::<Value>(&verified)?["files"]["pki/etcd/ca.key"]["size"].as_u64() > Some(0));
     let without = verify.env_remove("AWS_SECRET_ACCESS_KEY").stderr(std::process::Stdio::piped());
-    ensure!(tools::output(without).await.is_err_and(|it| it.to_string().contains("no usable AWS_SECRET_ACCESS_KEY")));
+    ensure!(
+        tools::output(without)
+            .await
+            .is_err_and(|it| it.to_string().contains("no usable AWS_SECRET_ACCESS_KEY"))
+    );
     Ok(())
 }
 

@@ -12,7 +12,9 @@ use refit_e2e::bed::Bed;
 use refit_e2e::runner::Scenario;
 use refit_e2e::s3::S3Server;
 use refit_e2e::scenario;
-use refit_snapshot::{Bucket, ClusterName, DATABASE, Digest, Draft, FORMAT, Keys, Reason, Recipients, Spool, Store, Summary};
+use refit_snapshot::{
+    Bucket, ClusterName, DATABASE, Digest, Draft, FORMAT, Keys, Reason, Recipients, Spool, Store, Summary,
+};
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![scenario!(snapshots_go_to_s3_in_parts_and_only_with_the_right_keys)]
@@ -30,10 +32,11 @@ async fn snapshots_go_to_s3_in_parts_and_only_with_the_right_keys(_: Bed) -> Res
     store.extract(&large, &Keys::default(), folder.path()).await?;
     ensure!(Digest::of(&std::fs::read(folder.path().join(DATABASE))?) == large.database);
 
-    ensure!(store.prune(&large, 1).await? == [small.summary.name.clone()]);
+    ensure!(store.prune(&large, 1).await? == [small.summary.name.as_str()]);
     fails(store.verify(&small, &Keys::default()).await, "NoSuchKey")?;
 
-    let over_http = || anyhow::Ok(Bucket { endpoint: Some(server.http.clone()), ca: None, ..server.bucket("")? });
+    let over_http =
+        || anyhow::Ok(Bucket { endpoint: Some(server.http.clone()), ca: None, ..server.bucket("")? });
     let (lender, file) = (Store::s3(over_http()?)?, folder.path().join("manifest.json"));
     let url = lender.lend(&cluster(), "lent", &file, Duration::from_mins(10)).await?;
     let client = reqwest::Client::builder().no_proxy().build()?;

@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{ApiResource, DynamicObject, PostParams};
 use kube::{Api, ResourceExt};
+use refit_api::keys::annotation::HOST_PAUSED;
 use refit_controllers::snapshot::{self, OWNERS};
 use refit_snapshot::{Digest, OBJECTS};
 use serde::Serialize;
@@ -96,8 +97,10 @@ pub async fn run(args: &Args) -> Result<()> {
     let text = || {
         let (created, existing) = (report.created.len(), report.existing.len());
         format!(
-            "Created {created} objects; {existing} were there already.\nThe Cluster is paused. Before you lift that, \
-             check that no machine has been replaced since the snapshot,\nand that the old management cluster is off.\n"
+            "Created {created} objects; {existing} were there already.\nThe Cluster is paused. Leave it so if any \
+             machine has been replaced since the snapshot, or hosts in use would be wiped.\nThe old management \
+             cluster must be off. Each free host is paused too: see that it is still free, and then remove its \
+             annotation\n{HOST_PAUSED}.\n"
         )
     };
     output::print(&args.output.render(&report, text)?)

@@ -24,7 +24,7 @@ pub struct Request {
     #[arg(long, value_name = "VERSION", help_heading = "Target")]
     to: Option<Version>,
     /// The patch to use for a minor on the way. May be repeated
-    #[arg(long, value_name = "VERSION", value_delimiter = ',', requires = "to", help_heading = "Target")]
+    #[arg(long, value_name = "VERSION", value_delimiter = ',', help_heading = "Target")]
     via: Vec<Version>,
     /// The disk image. {version} stands for each version on the way, with its v
     #[arg(long, value_name = "URL", value_parser = filled, help_heading = "Target")]

@@ -158,7 +158,8 @@ fn what_a_slip_leaves_out_of_the_plan_is_named() {
 
     let report = Desk::new().plan("--from cluster.yaml hosts.yaml --images images.yaml -o json").json(0);
     assert_eq!(warned(&report, "EditNotCarried"), ["Cluster/prod"]);
-    assert!(Desk::new().plan("--from cluster.yaml --via v1.33.4").error().contains("--to"));
+    let report = Desk::new().plan("--from cluster.yaml hosts.yaml --via v1.33.4 -o json").json(0);
+    assert_eq!(warned(&report, "EditNotCarried"), ["Cluster/prod"]);
 }
 
 #[test]

@@ -128,6 +128,11 @@ impl Pass<'_> {
                 };
             }
             Step::End { restored } => {
+                // The operator's word was for this restore, and the hosts may be switched on again now.
+                for machine in seen.machines.iter().map(|it| &it.parts.machine).filter(|_| !restored) {
+                    ctx.update(machine, |it| drop(it.annotations_mut().remove(annotation::POWERED_OFF)))
+                        .await?;
+                }
                 *self.own = ctx.update(self.own, |own| restore.end(own, *restored)).await?;
                 let (reason, how) =
                     if *restored { ("Restored", "is done") } else { ("RestoreDropped", "was not made") };

@@ -56,7 +56,11 @@ fn deployment(installation: Installation, replicas: u32) -> Value {
         // A snapshot passes through files, since etcd's database would not fit in memory.
         let pod = &mut deployment["spec"]["template"]["spec"];
         pod["volumes"] = json!([{ "name": "scratch", "emptyDir": {} }]);
-        pod["containers"][0]["volumeMounts"] = json!([{ "name": "scratch", "mountPath": "/tmp" }]);
+        // Not at /tmp, which a policy could name as its store, and which would die with the pod.
+        let (container, scratch) = (&mut pod["containers"][0], "/run/refit-scratch");
+        container["volumeMounts"] = json!([{ "name": "scratch", "mountPath": scratch }]);
+        let variables = container["env"].as_array_mut().into_iter();
+        variables.for_each(|all| all.push(json!({ "name": "TMPDIR", "value": scratch })));
     }
     deployment
 }

@@ -21,6 +21,7 @@ pub use self::error::Error;
 use self::management::Management;
 pub use self::management::kinds;
 pub use self::portable::OWNERS;
+pub use self::secrets::PKI;
 
 /// Each request has its own. This one is for a disk that hangs, or a stream that only trickles.
 const DEADLINE: Duration = Duration::from_hours(2);

@@ -13,7 +13,7 @@ use crate::kit;
 
 const READS_AT_ONCE: usize = 16;
 /// The suffix of each authority's Secret, and where kubeadm keeps its two halves.
-const PKI: [(&str, &str, &str); 4] = [
+pub const PKI: [(&str, &str, &str); 4] = [
     ("ca", refit_snapshot::CA, "pki/ca.key"),
     ("etcd", "pki/etcd/ca.crt", "pki/etcd/ca.key"),
     ("proxy", "pki/front-proxy-ca.crt", "pki/front-proxy-ca.key"),

@@ -17,7 +17,7 @@ use refit_api::control_plane::RemediationRecord;
 
 pub use self::handoff::Vip;
 use self::seats::Seats;
-pub use self::state::{Departure, Etcd, Joined, Machine, Progress, State, cause, outdated};
+pub use self::state::{Departure, Etcd, Joined, Machine, Progress, State, causes, outdated};
 use crate::membership::MemberId;
 use crate::policy::Ask;
 use crate::{Blocker, Code, health, skew};

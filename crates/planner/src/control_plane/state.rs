@@ -201,16 +201,16 @@ pub fn outdated(
     parts: (&cluster::Machine, Option<&Metal3Machine>, Option<&KubeadmConfig>),
     now: Timestamp,
 ) -> Option<String> {
-    cause(control_plane, version, parts, now).map(|cause| cause.why)
+    causes(control_plane, version, parts, now).next().map(|cause| cause.why)
 }
 
-/// [`outdated`], with the field.
-pub fn cause(
+/// Every reason why it is [`outdated`], with the fields.
+pub fn causes(
     control_plane: &KubeadmControlPlane,
     version: &Version,
     (machine, infrastructure, config): (&cluster::Machine, Option<&Metal3Machine>, Option<&KubeadmConfig>),
     now: Timestamp,
-) -> Option<Cause> {
+) -> impl Iterator<Item = Cause> + use<> {
     let spec = &control_plane.spec;
     let by_version = || {
         let own = machine.spec.parsed_version().filter(|own| own != version)?;
@@ -258,5 +258,5 @@ pub fn cause(
             Cause::new(&why, "spec.rollout.before.certificatesExpiryDays", &why)
         })
     };
-    by_version().or_else(by_template).or_else(by_config).or_else(by_time).or_else(by_certificates)
+    [by_version(), by_template(), by_config(), by_time(), by_certificates()].into_iter().flatten()
 }

@@ -137,7 +137,7 @@ impl Plane {
 
         for (name, made) in &mut self.made {
             let parts = (&*made.machine, made.infrastructure.as_deref(), made.config.as_deref());
-            let cause = control_plane::cause(&self.own, &state.version, parts, site.now);
+            let cause = control_plane::causes(&self.own, &state.version, parts, site.now).next();
             if let Some(machine) = self.machines.iter_mut().find(|machine| machine.replica.name == *name) {
                 machine.outdated = cause.as_ref().map(|cause| cause.why.clone());
             }

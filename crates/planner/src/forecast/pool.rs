@@ -60,7 +60,8 @@ impl Pool {
         let (invalid, pause, cause, wide) = (None, None, None, None);
         let (revisions, running) = Default::default();
         let mut pool = Self { own: own.clone(), state, revisions, invalid, pause, cause, wide, running };
-        let outdating = |set: &MachineSet| revision::cause(own, set, site.now).map(|cause| cause.field);
+        let outdating =
+            |set: &MachineSet| revision::causes(own, set, site.now).next().map(|cause| cause.field);
         let causes: Vec<_> =
             sets.iter().map(|(set, machines)| outdating(set).filter(|_| !machines.is_empty())).collect();
         for ((object, machines), cause) in sets.into_iter().zip(&causes) {
@@ -100,7 +101,7 @@ impl Pool {
             };
             let spec = &object.spec.template.spec;
             *hold = inventory.admits_worker((&*object, spec), false, running).err();
-            *cause = revision::cause(own, object, site.now).map(|cause| cause.field);
+            *cause = revision::causes(own, object, site.now).next().map(|cause| cause.field);
             if set.machines.iter().any(|it| site.lives.get(&it.name).is_some_and(|life| life.joined)) {
                 newest = newest.max(spec.parsed_version());
             }

@@ -117,6 +117,10 @@ impl<'a> Draft<'a> {
         draft.images.suit(&title, &draft.stages)?;
         draft.findings.warnings.extend(draft.edits.unused_templates());
         draft.findings.warnings.extend(draft.images.unused(&title, &draft.cluster));
+        if draft.goal.is_none() && !target.via.is_empty() {
+            let (message, remedy) = ("it has versions on the way, but no target", "name that with --to");
+            draft.findings.warnings.push(Blocker::new(Code::EditNotCarried, &title, message, remedy));
+        }
         draft.findings.warnings.extend(later::rollouts(inventory, &draft.cluster));
         Ok(draft.stages)
     }

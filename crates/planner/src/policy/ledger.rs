@@ -70,6 +70,9 @@ pub struct Run {
     /// The version that the control plane had, for the hooks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
+    /// The `plan` for which the earlier waves have been waited for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cleared: Option<String>,
     /// A stage has ended with new machines, as one that was taken back may not.
     pub replaced: bool,
     /// The hooks of the whole cluster that have succeeded.
@@ -95,7 +98,7 @@ pub struct Stage {
     pub fingerprint: String,
     /// When it was first seen, or last retried.
     pub since: Timestamp,
-    /// When its youngest outdated machine was created. Older machines are not of its making.
+    /// Machines from before this time are not of its making, or were judged long ago.
     pub after: Timestamp,
     /// It has been approved at some time.
     pub approved: bool,
@@ -146,6 +149,9 @@ pub struct Progress {
     pub staged: bool,
     /// The gates have held, and the hooks before the drain have begun.
     pub gated: bool,
+    /// Since when it has been refused, though it is `gated`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interrupted: Option<Timestamp>,
     /// When leave to take it out was withdrawn. Its owner may have read that leave just before.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub withdrawn: Option<Timestamp>,
@@ -160,7 +166,7 @@ pub struct Progress {
     /// The version that its machine had.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
-    /// The hooks that have succeeded.
+    /// The hooks that have succeeded, or that an abort has left out.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub hooks: BTreeSet<String>,
 }

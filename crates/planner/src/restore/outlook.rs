@@ -11,20 +11,21 @@ use refit_api::control_plane::KubeadmControlPlane;
 use refit_api::keys::{annotation, label, label_value};
 use refit_api::metal3::Metal3Machine;
 
-use super::{Phase, Restore, Snapshot, State};
+use super::{Phase, Restore, Snapshot, State, takeover};
 use crate::host::{self, Host};
 use crate::inventory::{Inventory, title};
 use crate::{Blocker, Code, Health, checks, progress, reference, skew, upgrade};
 
 /// More than a cluster writes in a second, on average.
 const REVISIONS_A_SECOND: u64 = 10_000;
-const LEAST_BUMP: u64 = 1_000_000_000;
+/// Every restored cluster is past this, and no new one is.
+pub(super) const LEAST_REVISION: u64 = 1_000_000_000;
 
 /// How far to raise a snapshot's revision. It goes by the clock, so that the result is above all that a
 /// client has seen even if the cluster was restored before, from this snapshot or a later one.
 pub fn bump(revision: u64, now: Timestamp) -> u64 {
     let by_the_clock = now.as_second().unsigned_abs().saturating_mul(REVISIONS_A_SECOND);
-    by_the_clock.saturating_sub(revision).max(LEAST_BUMP)
+    by_the_clock.checked_sub(revision).filter(|bump| *bump > 0).unwrap_or(LEAST_REVISION)
 }
 
 /// Whether a machine of this spec can serve the snapshot: of its minor or, as in an upgrade, of the next.
@@ -142,6 +143,11 @@ impl Outlook {
         if control_plane.annotations().contains_key(annotation::HELD_BY) {
             notes.push("The control plane is held. The restore releases it, so that it grows back.".into());
         }
+        let vouched = machines.iter().filter(|machine| takeover::is_vouched_for(machine));
+        let note = |it: &Arc<Machine>| {
+            format!("{} is taken to be off, by its annotation {}.", title(&**it), annotation::POWERED_OFF)
+        };
+        notes.extend(vouched.map(note));
         restore.give_up = given_up.map(|machine| machine.name_any());
         Ok(Self { restore, seats, notes })
     }

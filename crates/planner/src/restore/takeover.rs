@@ -6,6 +6,7 @@ use refit_api::cluster::Machine;
 use refit_api::host::HostState;
 use refit_api::keys::annotation;
 
+use super::outlook::LEAST_REVISION;
 use super::{Phase, Restore, State, Step, is_discarded, suits};
 use crate::inventory::title;
 use crate::{Blocker, Code, Replica, host, node, words};
@@ -65,8 +66,12 @@ impl State<'_> {
             return Err(Blocker::new(Code::RestoreFailed, title(machine), message, vouch));
         };
         let (object, status) = (title(&**host), host.status.clone().unwrap_or_default());
+        let frozen = [annotation::HOST_PAUSED, annotation::HOST_DETACHED];
         if host::is_stopped(host) {
             Ok(())
+        } else if let Some(key) = frozen.iter().find(|key| host.annotations().contains_key(**key)) {
+            let message = format!("it is not known to be off, as {key} keeps its status from changing");
+            Err(Blocker::new(Code::HostError, object, message, format!("remove that annotation; or {vouch}")))
         } else if !status.error_message.is_empty() {
             // `poweredOn` is then only what baremetal-operator last knew.
             let message = format!("it is not known to be off: {}", words::quote(&status.error_message));
@@ -139,8 +144,8 @@ impl State<'_> {
             }));
         };
         // A resourceVersion is etcd's revision. A cluster that was founded anew would have a low one.
-        if node.resource_version().and_then(|it| it.parse().ok()).is_none_or(|it: u64| it < self.restore.bump)
-        {
+        let least = self.restore.bump.max(LEAST_REVISION);
+        if node.resource_version().and_then(|it| it.parse().ok()).is_none_or(|it: u64| it < least) {
             let remedy = "see that refit's bootstrap role runs, and run `refit etcd restore` again";
             let message = "its etcd did not start from the snapshot";
             return Err(Blocker::new(Code::InvalidSpec, title(machine), message, remedy));
@@ -156,6 +161,6 @@ impl State<'_> {
     }
 }
 
-fn is_vouched_for(machine: &Machine) -> bool {
+pub(super) fn is_vouched_for(machine: &Machine) -> bool {
     machine.annotations().get(annotation::POWERED_OFF).is_some_and(|value| value == "true")
 }

@@ -51,6 +51,14 @@ pub fn approve(inventory: &Inventory, assent: &Assent, now: Timestamp) -> Result
         } else {
             let patch = annotating(json!({ ACKNOWLEDGED: Code::LocalData }));
             decision.annotate(machine, "accept the loss of its host's local data", patch);
+            let seat = scene.seats.iter().find(|seat| seat.machine == machine.name_any());
+            let fate = "may be wiped with all that it holds by then, in a rollout or a remediation";
+            decision.hosts.extend(seat.map(|seat| Effect::on(seat, fate)));
+            let mut waits = rules.ledger.waiting.values().filter(|wait| wait.code == Code::LocalData);
+            let host = seat.and_then(|seat| seat.host.as_ref()).map(|host| format!("BareMetalHost/{host}"));
+            let known =
+                waits.find(|wait| wait.object == title(*machine) || Some(&wait.object) == host.as_ref());
+            decision.notes.extend(known.map(|wait| format!("{}: {}.", wait.object, wait.message)));
         }
     }
     for subject in scene.subjects(rules, policy, assent, &named)? {
@@ -190,7 +198,9 @@ impl<'a> Scene<'a> {
         let seats = self.seats.iter().filter(|seat| review.machines.contains(&seat.machine));
         // The ledger does not know yet of data whose loss is being accepted.
         let effect = |seat: &Seat| Effect::of_approval(seat, kept(&seat.machine) && !assent.accepts_data);
-        decision.hosts.extend(seats.filter_map(effect));
+        let effects: Vec<_> = seats.filter_map(effect).collect();
+        decision.hosts.retain(|earlier| effects.iter().all(|it| it.machine != earlier.machine));
+        decision.hosts.extend(effects);
         decision.stages.push(review);
     }
 }

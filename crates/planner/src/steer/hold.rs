@@ -49,6 +49,14 @@ impl Scene<'_> {
             let stages = unbegun.iter().map(|stage| format!("{} to {}", stage.title(), stage.to.version));
             decision.notes.push(format!("Never begun: {}.", words::list(stages)));
         }
+        // Only hooks are left, so no owner's hold tells the issuer.
+        if let Some(run) = self.begun_run().filter(|_| aborts && is_idle) {
+            let (cluster, started) = (&*self.inventory.cluster, Some(run.started.to_string()));
+            let change =
+                || Change::of_cluster(cluster, "stop its last hooks", annotation::ABORTED_RUN, started);
+            decision.changes.extend((run.phase != policy::Phase::Aborted).then(change));
+            is_idle = false;
+        }
         if aborts && !is_idle {
             decision.notes.extend(self.clean_up());
         }
@@ -60,17 +68,23 @@ impl Scene<'_> {
         Ok(decision)
     }
 
+    fn begun_run(&self) -> Option<&policy::Run> {
+        self.rules.as_ref()?.ledger.run.as_ref().filter(|run| run.phase != policy::Phase::Waiting)
+    }
+
     /// What a policy's hooks do after an abort.
     fn clean_up(&self) -> Vec<String> {
-        let run = self.rules.as_ref().and_then(|rules| rules.ledger.run.as_ref());
-        let has_begun = run.is_some_and(|run| run.phase != policy::Phase::Waiting);
-        let Some(policy) = self.policy().filter(|_| has_begun) else { return Vec::new() };
+        let Some(policy) = self.begun_run().and(self.policy()) else { return Vec::new() };
         let note = |(moment, fate)| {
             let hooks = policy.spec.hooks.iter().filter(|hook| hook.when == moment);
             let names = words::list(hooks.map(|hook| &hook.name));
             (!names.is_empty()).then(|| format!("The policy's {moment} hooks {fate}: {names}."))
         };
-        let fates = [(Moment::AfterCluster, "are left out"), (Moment::Cleanup, "still run")];
+        let fates = [
+            (Moment::AfterNode, "are left out"),
+            (Moment::AfterCluster, "are left out"),
+            (Moment::Cleanup, "still run"),
+        ];
         fates.into_iter().filter_map(note).collect()
     }
 

@@ -7,7 +7,7 @@ use refit_api::keys::annotation::RETRY;
 use refit_api::upgrade::OwnerKind;
 
 use super::{Change, Command, Decision, Effect, Scene, Write};
-use crate::policy::Turns;
+use crate::policy::{Phase, Turns};
 use crate::progress::{self, Activity, Hold, Seat};
 use crate::upgrade::{Owner, Record, Rules, machine_timeout};
 use crate::{Blocker, Code, words};
@@ -16,7 +16,12 @@ impl Scene<'_> {
     pub(super) fn retry(&self) -> Result<Decision, Blocker> {
         let mut decision = self.pass_on(self.active, Command::Retry)?;
         let mut deletions = Vec::new();
-        for owner in &self.owners {
+        // After an abort it is the clean-up that is tried again, and the held owners stay as they are.
+        let run =
+            self.rules.as_ref().filter(|rules| rules.halt().is_some_and(|it| it.code == Code::HookFailed));
+        let cleans_up =
+            run.and_then(|it| it.ledger.run.as_ref()).is_some_and(|run| run.phase == Phase::Aborted);
+        for owner in self.owners.iter().filter(|_| !cleans_up) {
             let reported = owner.failed();
             for seat in self.seats_of(owner) {
                 let Some(machine) = self.inventory.machines.get(&seat.machine) else { continue };

@@ -31,7 +31,11 @@ impl Review {
         Self {
             owner: owner.title(),
             fingerprint: policy::fingerprint(owner),
-            causes: machines.iter().filter_map(|machine| Some(owner.cause(machine)?.field)).collect(),
+            causes: machines
+                .iter()
+                .flat_map(|machine| owner.causes(machine))
+                .map(|cause| cause.field)
+                .collect(),
             image: template.and_then(|it| Some(it.spec.template.spec.image.as_ref()?.url.clone())),
             to,
             machines: machines.iter().map(|machine| machine.name_any()).collect(),

@@ -90,30 +90,34 @@ impl<'a> Owner<'a> {
     }
 
     pub(crate) fn is_outdated(&self, machine: &Machine) -> bool {
-        self.cause(machine).is_some()
+        !self.causes(machine).is_empty()
     }
 
     /// Why one of its machines is outdated.
-    pub(crate) fn cause(&self, machine: &Machine) -> Option<Cause> {
+    pub(crate) fn causes(&self, machine: &Machine) -> Vec<Cause> {
         if let Some(deployment) = self.deployment() {
             let wanted = &deployment.spec.template.spec;
             return match self.set_of(machine) {
-                Some(set) => revision::cause(deployment, set, self.now),
-                None => (machine.spec.parsed_version() != wanted.parsed_version()).then(|| {
-                    let version = wanted.version.as_deref().unwrap_or("none");
-                    Cause::new(
-                        "its version differs from the template's",
-                        "spec.template.spec.version",
-                        version,
-                    )
-                }),
+                Some(set) => revision::causes(deployment, set, self.now).collect(),
+                None => (machine.spec.parsed_version() != wanted.parsed_version())
+                    .then(|| {
+                        let version = wanted.version.as_deref().unwrap_or("none");
+                        Cause::new(
+                            "its version differs from the template's",
+                            "spec.template.spec.version",
+                            version,
+                        )
+                    })
+                    .into_iter()
+                    .collect(),
             };
         }
-        let own = self.inventory.control_plane.as_ref()?;
+        let Some(own) = &self.inventory.control_plane else { return Vec::new() };
+        let Ok(version) = own.spec.version.parse() else { return Vec::new() };
         let config =
             machine.spec.bootstrap.config_ref.as_ref().and_then(|to| self.inventory.configs.get(&to.name));
         let parts = (machine, self.infrastructure(machine), config.map(AsRef::as_ref));
-        control_plane::cause(own, &own.spec.version.parse().ok()?, parts, self.now)
+        control_plane::causes(own, &version, parts, self.now).collect()
     }
 
     pub(crate) fn deployment(&self) -> Option<&'a MachineDeployment> {

@@ -81,8 +81,12 @@ pub fn has_stages_left(upgrade: &ClusterUpgrade) -> bool {
     record.end.is_none() && (!arrived || turns)
 }
 
+/// A rollback counts, since what was to follow the new spec must not follow the old.
 pub fn aborted_at(upgrade: &ClusterUpgrade) -> Option<Timestamp> {
-    Record::of(upgrade)?.end.filter(|end| end.phase == Phase::Aborted).map(|end| end.time)
+    Record::of(upgrade)?
+        .end
+        .filter(|end| matches!(end.phase, Phase::Aborted | Phase::RolledBack))
+        .map(|end| end.time)
 }
 
 /// The edits that are still to be made: the stages not begun, or in a rollback those that take stages back.

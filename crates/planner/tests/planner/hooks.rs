@@ -187,7 +187,8 @@ fn a_failure_is_kept_and_shown_until_it_is_retried() {
 
     assert_eq!(deleted(&job::sweep(&spec, &seeing(&all), &[])), names[..3]);
     assert_eq!(shown(&all), names[3]);
-    assert_eq!(deleted(&job::stop_hooks(&seeing(&all))), names[3..]);
+    assert_eq!(deleted(&job::stop_hooks(&seeing(&all), &[]).chores), names[3..]);
+    assert_eq!(job::stop_hooks(&seeing(&all), &[&all[3].stamp.name]), Default::default());
     assert_eq!(deleted(&job::sweep(&UpgradePolicySpec::default(), &seeing(&all[..3]), &[])), names[..3]);
     assert_eq!(job::worth_reading(&all, Some("other"), at(40)), None);
 }

@@ -6,6 +6,8 @@ mod directory;
 mod s3;
 
 use std::fmt;
+use std::fs::File;
+use std::io::Seek;
 use std::path::Path;
 use std::time::Duration;
 
@@ -15,7 +17,7 @@ use self::directory::Directory;
 use self::s3::S3;
 pub use self::s3::{Bucket, Credentials};
 use crate::format::{self, is_plain_name};
-use crate::unpack::Reading;
+use crate::unpack::{Reading, Sink};
 use crate::{ClusterName, Draft, Entry, Error, Keys, Manifest, Recipients, Result, private, work};
 
 #[derive(Clone)]
@@ -77,7 +79,7 @@ impl Store {
         work::over(self.backend.get(&archive_key(entry)?).await?, move |stored| {
             match reading.entry.encrypted && keys.is_empty() {
                 true => reading.outside(stored).map(|()| None),
-                false => reading.inside(stored, &keys, None).map(Some),
+                false => reading.inside(stored, &keys, Sink::Nowhere).map(Some),
             }
         })
         .await
@@ -93,13 +95,24 @@ impl Store {
                 return Err(Error::invalid(into.display(), "is not empty", "name a new or empty folder"));
             }
             let partial = private::partial_folder(&into).map_err(unwritten)?;
-            let manifest = reading.inside(stored, &keys, Some(partial.path()))?;
+            let manifest = reading.inside(stored, &keys, Sink::Folder(partial.path()))?;
             for child in partial.path().read_dir().map_err(unwritten)? {
                 child
                     .and_then(|it| std::fs::rename(it.path(), into.join(it.file_name())))
                     .map_err(unwritten)?;
             }
             Ok(manifest)
+        })
+        .await
+    }
+
+    /// Verifies all of it, and returns the database in a file without a name, which no crash leaves behind.
+    pub async fn database(&self, entry: &Entry, keys: &Keys) -> Result<File> {
+        let (reading, keys) = (self.reading(entry), keys.clone());
+        work::over(self.backend.get(&archive_key(entry)?).await?, move |stored| {
+            let mut file = tempfile::tempfile().map_err(Error::scratch)?;
+            reading.inside(stored, &keys, Sink::Database(&file))?;
+            file.rewind().map(|()| file).map_err(Error::scratch)
         })
         .await
     }

@@ -215,16 +215,38 @@ async fn next_part(contents: &mut (impl AsyncRead + Unpin)) -> Result<Vec<u8>> {
 }
 
 /// The innermost cause, which unlike the others holds no timings. Of an answer, only the status and S3's
-/// code are kept: the rest has an id that changes at each try, and may repeat the request's credentials.
+/// code are kept: the rest changes at each try, may repeat the request's credentials, and may come from
+/// a server that a policy's author could not read themselves.
 fn cause(error: &dyn std::error::Error) -> String {
     if let Some(source) = error.source() {
         return cause(source);
     }
     let text = error.to_string();
-    let (status, body) = text.split_once('<').unwrap_or((&text, ""));
-    let code =
-        body.split_once("Code>").and_then(|(_, rest)| rest.split_once('<')).map_or("", |(code, _)| code);
-    let cause: String =
-        format!("{status}{code}").chars().filter(|it| !it.is_control()).take(LONGEST_CAUSE).collect();
+    let cause = match text.split_once("status code: ") {
+        None => text.split('<').next().unwrap_or_default().to_owned(),
+        Some((_, answer)) => {
+            let (status, body) = answer.split_once(':').unwrap_or((answer, ""));
+            let code = body.split_once("<Code>").map_or("", |(_, rest)| rest).chars();
+            format!("it answers {status} {}", String::from_iter(code.take_while(char::is_ascii_alphanumeric)))
+        }
+    };
+    let cause: String = cause.chars().filter(|it| !it.is_control()).take(LONGEST_CAUSE).collect();
     cause.trim_end_matches([':', ' ']).into()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_the_status_and_the_code_of_an_answer_are_told() {
+        let told = |body: &str| {
+            super::cause(&std::io::Error::other(format!(
+                "Server returned non-2xx status code: 403 Forbidden: {body}"
+            )))
+        };
+        assert_eq!(
+            told("<Error><Code>AccessDenied</Code><Id>7</Id></Error>"),
+            "it answers 403 Forbidden AccessDenied"
+        );
+        assert_eq!(told(r#"{"token": "secret"}"#), "it answers 403 Forbidden");
+    }
 }

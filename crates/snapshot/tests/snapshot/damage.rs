@@ -24,7 +24,8 @@ impl Forgery {
 
     fn archive(self) -> Vec<u8> {
         let mut tar = tar::Builder::new(GzEncoder::new(Vec::new(), flate2::Compression::fast()));
-        let manifest = ("manifest.json".to_owned(), EntryType::Regular, self.manifest.to_string().into_bytes());
+        let manifest =
+            ("manifest.json".to_owned(), EntryType::Regular, self.manifest.to_string().into_bytes());
         for (path, kind, bytes) in [manifest].into_iter().chain(self.members) {
             let mut header = tar::Header::new_gnu();
             // `set_path` would refuse some of these.
@@ -61,7 +62,9 @@ async fn nothing_is_extracted_from_an_archive_with_an_unsafe_member() {
     for path in ["../../outside", "pki/../../../outside", "./ca.crt", ""] {
         assert_fails(extract(|it, _| it.add(path, EntryType::Regular, b"x")).await, "not a plain file");
     }
-    let absolute = |it: &mut Forgery, shelf: &Shelf| it.add(shelf.path("outside").to_str().unwrap(), EntryType::Regular, b"x");
+    let absolute = |it: &mut Forgery, shelf: &Shelf| {
+        it.add(shelf.path("outside").to_str().unwrap(), EntryType::Regular, b"x")
+    };
     assert_fails(extract(absolute).await, "not a plain file");
     for kind in [EntryType::Symlink, EntryType::Link, EntryType::Fifo, EntryType::GNULongName] {
         assert_fails(extract(|it, _| it.add("link", kind, b"")).await, "not a plain file");
@@ -105,7 +108,9 @@ async fn a_stored_archive_that_has_changed_is_found_out_with_or_without_its_key(
         let mut bytes = fs::read(&path).unwrap();
         *bytes.last_mut().unwrap() ^= 1;
 
-        for (stored, words) in [(&bytes[..], "its SHA-256 has changed"), (&bytes[..100], "it has 100 bytes of")] {
+        for (stored, words) in
+            [(&bytes[..], "its SHA-256 has changed"), (&bytes[..100], "it has 100 bytes of")]
+        {
             fs::write(&path, stored).unwrap();
             for keys in [keys(), Keys::default()] {
                 assert_fails(shelf.store.verify(&entry, &keys).await, words);

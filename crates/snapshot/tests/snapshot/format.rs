@@ -1,6 +1,7 @@
 //! What other programs, and later releases, rely on.
 
 use std::fs;
+use std::io::Read;
 
 use refit_snapshot::{Bucket, Credentials, DATABASE};
 
@@ -18,9 +19,15 @@ async fn snapshots_of_version_1_still_open() {
         let into = shelf.path(&entry.summary.name);
         let manifest = store.extract(entry, &keys(), &into).await.unwrap();
 
-        assert_eq!(manifest.summary, Summary { format: 1, name: entry.summary.name.clone(), ..summary(minute) });
+        assert_eq!(
+            manifest.summary,
+            Summary { format: 1, name: entry.summary.name.clone(), ..summary(minute) }
+        );
         assert_eq!(fs::read(into.join("etcd/snapshot.db")).unwrap(), database());
         assert_eq!(fs::read(into.join("pki/ca.crt")).unwrap(), AUTHORITY);
+        let mut alone = Vec::new();
+        store.database(entry, &keys()).await.unwrap().read_to_end(&mut alone).unwrap();
+        assert_eq!(alone, database());
     }
 }
 
@@ -31,7 +38,8 @@ async fn tar_and_age_open_what_refit_does() {
     for (recipients, open) in [(vec![], "cat"), (vec![recipient(), other], r#"age -d -i "$3""#)] {
         let recipients = Recipients::parse(&recipients).unwrap();
         let entry = shelf.store.save(draft(summary(0)).await, &recipients).await.unwrap();
-        let [ours, theirs] = ["ours", "theirs"].map(|name| shelf.path(&format!("{name}-{}", entry.encrypted)));
+        let [ours, theirs] =
+            ["ours", "theirs"].map(|name| shelf.path(&format!("{name}-{}", entry.encrypted)));
 
         shelf.store.extract(&entry, &keys(), &ours).await.unwrap();
         let script = format!(r#"mkdir "$2"; {open} <"$1" | tar -xz -C "$2"; diff -r "$2" "$4""#);
@@ -47,7 +55,8 @@ async fn only_its_owner_can_read_a_store_or_what_is_extracted() {
     let entry = shelf.save(summary(0)).await;
     shelf.store.extract(&entry, &keys(), &shelf.path("out")).await.unwrap();
 
-    let modes = shell(r#"find "$1" -mindepth 1 -printf '%y%m\n' | sort | uniq -c | xargs"#, &[shelf.home.path()]);
+    let modes =
+        shell(r#"find "$1" -mindepth 1 -printf '%y%m\n' | sort | uniq -c | xargs"#, &[shelf.home.path()]);
 
     assert_eq!(modes, "6 d700 5 f600\n");
     assert_fails(shelf.store.extract(&entry, &keys(), &shelf.path("out")).await, "is not empty");
@@ -63,7 +72,10 @@ async fn an_encrypted_snapshot_is_listed_and_checked_without_its_key_but_not_ope
     assert_eq!(shelf.store.find(&prod(), None).await.unwrap(), entry);
     assert_eq!(shelf.store.verify(&entry, &Keys::default()).await.unwrap(), None);
     for keys in [Keys::default(), Keys::read(&[shelf.path("other")]).unwrap()] {
-        assert_fails(shelf.store.extract(&entry, &keys, &shelf.path("out")).await, "no identity that was given");
+        assert_fails(
+            shelf.store.extract(&entry, &keys, &shelf.path("out")).await,
+            "no identity that was given",
+        );
     }
 }
 
@@ -93,7 +105,14 @@ fn a_bucket_that_cannot_be_is_refused_before_any_request() {
     let given = |name: &str| (name != "AWS_SESSION_TOKEN").then(|| "key\n".to_owned());
     let open = |edit: fn(&mut Bucket)| {
         let (credentials, endpoint) = (Credentials::find(given).unwrap(), Some("http://127.0.0.1:9".into()));
-        let mut bucket = Bucket { name: "b".into(), prefix: Some("/a/b/".into()), endpoint, region: None, credentials, ca: None };
+        let mut bucket = Bucket {
+            name: "b".into(),
+            prefix: Some("/a/b/".into()),
+            endpoint,
+            region: None,
+            credentials,
+            ca: None,
+        };
         edit(&mut bucket);
         Store::s3(bucket)
     };
@@ -102,18 +121,13 @@ fn a_bucket_that_cannot_be_is_refused_before_any_request() {
     assert_fails(open(|it| it.region = Some("a/b".into())), "the region");
     assert_fails(open(|it| it.prefix = Some("a/../b".into())), "is no path");
     assert_fails(open(|it| it.endpoint = Some("127.0.0.1:9".into())), "http or https");
-    assert_fails(open(|it| it.endpoint = Some("http://me:secret@127.0.0.1:9".into())), "no credentials in it");
+    assert_fails(
+        open(|it| it.endpoint = Some("http://me:secret@127.0.0.1:9".into())),
+        "no credentials in it",
+    );
     assert_fails(open(|it| it.ca = Some(b"text".into())), "holds no certificate");
 
     assert_eq!(Credentials::find(given).unwrap().access_key_id, "key");
     assert_eq!(Credentials::find(|_| None).err(), Some("AWS_ACCESS_KEY_ID"));
     assert_eq!(Credentials::find(|_| Some("a\nb".into())).err(), Some("AWS_ACCESS_KEY_ID"));
-}
-
-#[tokio::test]
-async fn freeze() {
-    let store = Store::directory(Path::new(FROZEN)).unwrap();
-    if std::env::var_os("FREEZE").is_none() { return; }
-    store.save(draft(summary(0)).await, &Recipients::default()).await.unwrap();
-    store.save(draft(summary(1)).await, &Recipients::parse(&[recipient()]).unwrap()).await.unwrap();
 }

@@ -20,8 +20,11 @@ async fn only_the_oldest_of_the_same_cluster_and_reason_are_deleted() {
         shelf.save(summary(6)).await,
     ];
     // A sidecar under another name must not speak for the snapshot that it describes.
-    let strangers = ["notes.txt", "orphan.tar.gz", "copy.json"].map(|it| shelf.path("store/metal3/prod").join(it));
-    strangers.iter().for_each(|path| drop(fs::copy(shelf.sidecar(&third), path).unwrap()));
+    let strangers =
+        ["notes.txt", "orphan.tar.gz", "copy.json"].map(|it| shelf.path("store/metal3/prod").join(it));
+    for path in &strangers {
+        fs::copy(shelf.sidecar(&third), path).unwrap();
+    }
     // As a crash in the middle of deleting leaves one.
     fs::remove_file(shelf.store.location(&first)).unwrap();
 

@@ -10,7 +10,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use jiff::Timestamp;
-use refit_snapshot::{CA, ClusterName, Digest, Draft, Entry, FORMAT, Keys, Reason, Recipients, Spool, Store, Summary};
+use refit_snapshot::{
+    CA, ClusterName, Digest, Draft, Entry, FORMAT, Keys, Reason, Recipients, Spool, Store, Summary,
+};
 use tempfile::TempDir;
 
 const FROZEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/snapshot/frozen");
@@ -93,7 +95,8 @@ fn recipient() -> String {
 }
 
 fn shell(script: &str, paths: &[&Path]) -> String {
-    let done = Command::new("bash").args(["-eo", "pipefail", "-c", script, "bash"]).args(paths).output().unwrap();
+    let done =
+        Command::new("bash").args(["-eo", "pipefail", "-c", script, "bash"]).args(paths).output().unwrap();
     assert!(done.status.success(), "{script}: {}", String::from_utf8_lossy(&done.stderr));
     String::from_utf8(done.stdout).unwrap()
 }

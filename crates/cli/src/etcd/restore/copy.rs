@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::ErrorKind;
+use std::net::IpAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use refit_controllers::survey;
 use refit_kubeadm::user_data::restore::seal;
 use refit_planner::checks::Wanted;
-use refit_snapshot::{ClusterName, DATABASE, Entry, Keys, Store};
+use refit_snapshot::{ClusterName, Entry, Keys, Store};
 
 use crate::{logging, output};
 
@@ -58,17 +59,13 @@ impl Shelf {
         entry: &Entry,
         keys: &Keys,
     ) -> Result<(String, String)> {
-        let private = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir();
-        let scratch =
-            private.context("cannot make a folder to unpack the snapshot in. Remedy: set TMPDIR")?;
-        let unpacked = scratch.path().join("snapshot");
-        from.extract(entry, keys, &unpacked).await?;
+        let database = from.database(entry, keys).await?;
+        let scratch = tempfile::tempdir().context("cannot make a folder for the copy. Remedy: set TMPDIR")?;
         let sealed = match self {
             Self::Folder { path, .. } => path.join(name),
             Self::Bucket { .. } => scratch.path().join(name),
         };
-        let key = write(&unpacked.join(DATABASE), &sealed)
-            .with_context(|| format!("cannot write {}", sealed.display()))?;
+        let key = write(database, &sealed).with_context(|| format!("cannot write {}", sealed.display()))?;
         let url = match self {
             Self::Folder { url, .. } => format!("{url}/{name}"),
             Self::Bucket { store, cluster } => store.lend(cluster, name, &sealed, SIGNED_FOR).await?,
@@ -91,15 +88,19 @@ impl Shelf {
     }
 }
 
-fn write(database: &Path, sealed: &Path) -> std::io::Result<String> {
+fn write(database: File, sealed: &Path) -> std::io::Result<String> {
     let file = File::create_new(sealed)?;
     // The web server runs as another user.
     file.set_permissions(Permissions::from_mode(0o644))?;
-    seal(File::open(database)?, file)
+    seal(database, file)
 }
 
 /// A server that refuses would refuse the host too. One that cannot be reached from here may yet serve it.
 async fn check(url: &str) -> Result<()> {
+    ensure!(
+        !is_local(url),
+        "nothing was changed, since the copy's URL names this machine's loopback, which the host cannot reach. Remedy: use --publish DIR --url URL"
+    );
     let wanted = Wanted { images: [url.to_owned()].into(), ..Wanted::default() };
     let answers = survey::images::ask(&wanted, &survey::Options::default()).await;
     match answers.ok().and_then(|mut answers| answers.images.remove(url)?.err()) {
@@ -114,4 +115,23 @@ async fn check(url: &str) -> Result<()> {
         None => {}
     }
     Ok(())
+}
+
+/// As that of a store behind a port-forward is.
+fn is_local(url: &str) -> bool {
+    let url = url.parse::<http::Uri>().unwrap_or_default();
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    host.eq_ignore_ascii_case("localhost")
+        || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_url_that_only_this_machine_can_fetch_is_told_from_others() {
+        for host in ["localhost:9000", "127.0.0.2", "[::1]:80", "0.0.0.0"] {
+            assert!(super::is_local(&format!("http://{host}/a?b")), "{host}");
+        }
+        assert!(!super::is_local("https://localhost.example.com/127.0.0.1"));
+    }
 }

@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use k8s_openapi::jiff::Timestamp;
 use kube::{Api, Client};
 use refit_api::conditions::{self, Conditions};
+use refit_controllers::snapshot::PKI;
 use refit_planner::inventory::Inventory;
 use refit_planner::restore::{Fate, Outlook, Restore};
 use refit_planner::{Blocker, Code, words};
@@ -14,14 +15,6 @@ use refit_snapshot::{Digest, Manifest, Summary};
 
 use crate::connect;
 use crate::output::{self, BAD, BOLD, plain};
-
-/// The end of each Secret's name, and where a snapshot keeps its `tls.crt`.
-const AUTHORITIES: [(&str, &str); 4] = [
-    ("ca", refit_snapshot::CA),
-    ("etcd", "pki/etcd/ca.crt"),
-    ("proxy", "pki/front-proxy-ca.crt"),
-    ("sa", "pki/sa.pub"),
-];
 
 /// That the snapshot is this cluster's, and that the cluster is not the one that refit runs in.
 pub async fn check_authorities(client: &Client, cluster: &str, manifest: &Manifest) -> Result<()> {
@@ -33,13 +26,19 @@ pub async fn check_authorities(client: &Client, cluster: &str, manifest: &Manife
     let root = connect::in_time(maps.get_opt("kube-root-ca.crt")).await;
     let root = root.map_err(|error| unread("ConfigMap/kube-root-ca.crt", error))?;
     let own_authorities = root.and_then(|map| map.data?.remove("ca.crt")).unwrap_or_default();
-    for (purpose, path) in AUTHORITIES {
+    for (purpose, certificate, key) in PKI {
         let name = format!("{cluster}-{purpose}");
         let object = format!("Secret/{name}");
         let secret =
             connect::in_time(secrets.get_opt(&name)).await.map_err(|error| unread(&object, error))?;
-        let public = secret.and_then(|secret| secret.data?.remove("tls.crt")).unwrap_or_default().0;
-        if manifest.files.get(path) != Some(&Digest::of(&public)) {
+        let mut data = secret.and_then(|secret| secret.data).unwrap_or_default();
+        let public = data.remove("tls.crt").unwrap_or_default().0;
+        // Anyone who can write to the store could make a snapshot that has only the right certificates.
+        let private = data.get("tls.key").filter(|pem| !pem.0.is_empty()).map(|pem| (key, &pem.0));
+        let mut halves = [(certificate, &public)].into_iter().chain(private);
+        if let Some((path, _)) =
+            halves.find(|(path, pem)| manifest.files.get(*path) != Some(&Digest::of(pem)))
+        {
             let message = format!(
                 "it is missing or differs from {path} in {}, which is then another cluster's snapshot",
                 manifest.summary.name

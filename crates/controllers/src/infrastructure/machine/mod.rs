@@ -235,7 +235,13 @@ impl Pass<'_> {
             Some(_) => Vec::new(),
             None => self.ctx.cached().all::<Metal3Machine>(objects::namespace(&*self.own)).await?,
         };
-        let hold = self.hold(machine.as_deref());
+        let mut hold = self.hold(machine.as_deref());
+        // A restore may have wiped an old disk to free a host, and a waiting worker would take that.
+        if let Some(cluster) = self.cluster.as_ref().filter(|_| hold.is_none() && self.host.is_none())
+            && machine.as_ref().is_some_and(|it| !it.is_control_plane() && !objects::is_deleting(&**it))
+        {
+            hold = self.ctx.cached().restoring(cluster).await?;
+        }
         let domain = machine.as_ref().and_then(|machine| machine.spec.failure_domain.as_deref());
         let failure_domain = domain.or(self.own.spec.failure_domain.as_deref());
         Ok(planner::plan(&State {

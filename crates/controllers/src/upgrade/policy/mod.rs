@@ -41,7 +41,9 @@ pub(super) async fn run(ctx: Arc<Context>) {
 
 async fn reconcile(cluster: Arc<Cluster>, ctx: Arc<Context>, memory: Arc<Memory>) -> Result<Action> {
     let governing = ctx.cached().governing(&cluster).await?;
-    let idle = objects::is_paused(Some(&cluster), &*cluster) || objects::is_deleting(&*cluster);
+    // The end of a restore is a write to the control plane, which is watched.
+    let restoring = ctx.cached().restoring(&cluster).await?.is_some();
+    let idle = restoring || objects::is_paused(Some(&cluster), &*cluster) || objects::is_deleting(&*cluster);
     if idle || matches!(governing, Ok(None)) {
         let key = ObjectRef::from_obj(&*cluster);
         memory.snapshots.forget(&key);
@@ -65,7 +67,7 @@ async fn reconcile(cluster: Arc<Cluster>, ctx: Arc<Context>, memory: Arc<Memory>
         return let_go(&ctx, &cluster).await;
     };
     let mut step = view.plan();
-    if view.takes_turn(&step) {
+    if view.passes_waves(&step) {
         view.look_at_earlier_waves(&ctx).await?;
         step = view.plan();
     }
@@ -78,6 +80,13 @@ fn has_ledger(cluster: &Cluster) -> bool {
 
 async fn act(ctx: &Context, memory: &Memory, view: View, step: Step) -> Result<Action> {
     let cluster = &view.inventory.cluster;
+    let is_spent = |title: String| step.spent.contains(&title);
+    for own in view.inventory.control_plane.iter().filter(|own| is_spent(objects::title(&***own))) {
+        ctx.update(own, remove_approval).await?;
+    }
+    for own in view.inventory.deployments.values().filter(|own| is_spent(objects::title(&***own))) {
+        ctx.update(own, remove_approval).await?;
+    }
     if step.turns != view.turns {
         store(ctx, &view.policy, annotation::TURNS, &step.turns).await?;
     }
@@ -107,6 +116,10 @@ async fn act(ctx: &Context, memory: &Memory, view: View, step: Step) -> Result<A
     let times = [step.wake, again]
         .map(|time| time.and_then(|time| Some(time).max(in_seconds(now, 1).filter(|_| time <= now))));
     Ok(look_again(now, times.into_iter().chain(unwatched)))
+}
+
+fn remove_approval(owner: &mut impl ResourceExt) {
+    owner.annotations_mut().retain(|key, _| key != annotation::APPROVED && key != annotation::APPROVED_BY);
 }
 
 /// Fails with a conflict unless the object is as it was read.

@@ -110,8 +110,9 @@ impl View {
             || step.chores.iter().any(|chore| matches!(chore, Chore::Create(_)))
     }
 
-    pub fn takes_turn(&self, step: &Step) -> bool {
-        step.turns.rolling.contains(&self.facts.cluster) && !self.turns.rolling.contains(&self.facts.cluster)
+    pub fn passes_waves(&self, step: &Step) -> bool {
+        let cleared = |ledger: &Ledger| ledger.run.as_ref()?.cleared.clone();
+        cleared(&step.ledger).is_some_and(|plan| cleared(&self.ledger) != Some(plan))
     }
 
     /// Finds the clusters ahead that have been edited, and whose own issuers have yet to look.

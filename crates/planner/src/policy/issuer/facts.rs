@@ -21,8 +21,10 @@ pub struct ClusterFacts {
     pub creating: bool,
     /// A ClusterUpgrade has edits to make, so the run goes on between two stages.
     pub stages_left: bool,
-    /// When a ClusterUpgrade was last aborted.
+    /// When a ClusterUpgrade was last aborted or rolled back.
     pub aborted: Option<Timestamp>,
+    /// The start of a run that was aborted with no owner left to hold.
+    pub aborted_run: Option<Timestamp>,
     /// What the windows say to a whole replacement, and to the removal that follows a surge.
     pub whole: Admission,
     pub removal: Admission,

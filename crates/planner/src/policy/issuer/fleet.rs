@@ -55,11 +55,12 @@ impl Look<'_> {
     pub(super) fn follow_fleet(&mut self) {
         let (facts, ledger, me) = (self.facts, &self.step.ledger, &self.facts.cluster);
         let selected = |name: &str| name == me || self.outside.peers.iter().any(|peer| peer.name == name);
+        let corrected = self.is_corrected();
         let mut turns = std::mem::take(&mut self.step.turns).among(selected);
         let retried = |halt: &FleetHalt| halt.cluster == *me && halt.retry != facts.retry;
         turns.halt = turns.halt.filter(|halt| self.halts_all() && !retried(halt));
         if let Some(halt) = turns.halt.as_mut().filter(|_| ledger.halt.is_none()) {
-            if halt.cluster == *me || !halt.holds(me, &facts.plan) {
+            if halt.cluster == *me || corrected || halt.released.contains(me) {
                 halt.plans.remove(me);
                 halt.released.insert(me.clone());
             } else if ledger.run.is_some() || !ledger.stages.is_empty() {
@@ -70,6 +71,14 @@ impl Look<'_> {
         }
         turns.halt = turns.halt.filter(|halt| !halt.plans.is_empty());
         self.step.turns = turns;
+    }
+
+    /// Whether a stage that was pending has been edited. Another pool's edit, or more of the same commit, is no cure.
+    fn is_corrected(&self) -> bool {
+        self.before.stages.iter().any(|(owner, stage)| {
+            self.now.duration_since(stage.since) >= self.gathering()
+                && self.facts.pool(owner).is_none_or(|pool| pool.fingerprint != stage.fingerprint)
+        })
     }
 
     pub(super) fn fleet_not_halted(&self) -> Result<(), Blocker> {
@@ -87,16 +96,11 @@ impl Look<'_> {
         let (me, rolling) = (&self.facts.cluster, &self.step.turns.rolling);
         let queue =
             |message: String, remedy| Err(Blocker::new(Code::FleetTurn, self.facts.title(), message, remedy));
+        if let Some(Peer { name, .. }) = self.ahead() {
+            let message = format!("Cluster/{name} is of an earlier wave, and is paused or has not finished");
+            return queue(message, "wait for it");
+        }
         if !rolling.contains(me) {
-            let ahead =
-                self.outside.peers.iter().filter(|peer| peer.wave < self.facts.wave && peer.unfinished);
-            let first = ahead.min_by_key(|peer| (peer.wave, &peer.name)).filter(|_| !self.has_begun());
-            if let Some(Peer { name, .. }) = first {
-                return queue(
-                    format!("Cluster/{name} is of an earlier wave, and is paused or has not finished"),
-                    "wait for it",
-                );
-            }
             let most = self.spec.fleet.max_concurrent.unwrap_or(1) as usize;
             if rolling.len() >= most {
                 let (most, names) = (words::count(most, "cluster"), words::list(rolling));
@@ -111,8 +115,8 @@ impl Look<'_> {
 
     /// Keeps the turn or gives it up, and makes a failure known in the same write.
     pub(super) fn tell_fleet(&mut self) {
-        let keeps =
-            self.step.ledger.halt.is_none() && (self.wants_turn || (self.has_begun() && !self.is_parked()));
+        let goes_on = self.has_begun() && !self.is_parked() && self.ahead().is_none();
+        let keeps = self.step.ledger.halt.is_none() && (self.wants_turn || goes_on);
         if !keeps {
             self.step.turns.rolling.remove(&self.facts.cluster);
         } else if self.fleet_not_halted().is_ok() {
@@ -133,6 +137,14 @@ impl Look<'_> {
         }
     }
 
+    /// The first cluster of an earlier wave that has work left. Each plan waits for those once.
+    fn ahead(&self) -> Option<&Peer> {
+        let cleared =
+            self.step.ledger.run.as_ref().is_some_and(|run| run.cleared.as_ref() == Some(&run.plan));
+        let ahead = self.outside.peers.iter().filter(|peer| peer.wave < self.facts.wave && peer.unfinished);
+        ahead.min_by_key(|peer| (peer.wave, &peer.name)).filter(|_| !cleared)
+    }
+
     fn halts_all(&self) -> bool {
         self.spec.fleet.halt_on_failure != Some(false)
     }
@@ -144,6 +156,10 @@ impl Look<'_> {
     /// Whether only kept machines are left, which may stay for months.
     fn is_parked(&self) -> bool {
         let rolling = self.step.ledger.run.as_ref().is_some_and(|run| run.phase == Phase::Rolling);
-        rolling && self.front().is_none() && self.facts.has_outdated()
+        let plane_is_due =
+            self.facts.pools.iter().any(|pool| pool.control_plane && pool.due().next().is_some());
+        // With a pool at the front, the control plane has only kept machines left.
+        let is_stuck = self.front().is_none_or(|front| front.awaits_control_plane && plane_is_due);
+        rolling && is_stuck && self.facts.has_outdated()
     }
 }

@@ -7,8 +7,8 @@ use super::{Admission, Look, Member, News, Pool, later};
 use crate::policy::{Need, Permit, Reason, gate};
 use crate::{Blocker, Code};
 
-/// Leave that has not been used by then needs the gates to hold again.
-const GATES_LAST: SignedDuration = SignedDuration::from_mins(5);
+/// Leave that has not been used by then needs the gates to hold again, and so do hooks that were interrupted.
+pub(super) const GATES_LAST: SignedDuration = SignedDuration::from_mins(5);
 
 /// An ask for one machine.
 #[derive(Clone, Copy)]
@@ -82,7 +82,10 @@ impl<'a> Look<'a> {
             for need in [Need::Add, Need::Remove, Need::Reboot] {
                 *permit.allows(need) &= reached.contains(&Reached::Leave(&machine, need));
             }
-            permit.progress.gated &= reached.contains(&Reached::Hooks(&machine));
+            let goes_on = permit.may_remove || reached.contains(&Reached::Hooks(&machine));
+            let progress = &mut permit.progress;
+            progress.interrupted =
+                progress.interrupted.or(Some(self.now)).filter(|_| progress.gated && !goes_on);
             if permit.lets_go() || permit.progress.left {
                 permit.progress.withdrawn = None;
             } else if let_go {
@@ -101,32 +104,37 @@ impl<'a> Look<'a> {
         let standing =
             *permit.allows(need) && permit.reason == reason && permit.start_by.is_none_or(|by| self.now < by);
         let in_the_way = self.permits_of(pool).any(|other| self.is_in_the_way((pool, member), other));
+        // It is on its way out. Its hooks may themselves close a gate, as by telling Ceph not to rebalance.
+        let in_hooks = need == Need::Remove && permit.progress.gated;
         let mut terms = Terms::default();
         if reason == Reason::Remediation || (reason == Reason::Rollout && in_the_way) {
             self.may_mend(request)?;
         } else {
             match reason {
-                Reason::Rollout => terms = self.may_roll(request, &permit)?,
+                Reason::Rollout => terms = self.may_roll(request, &permit, in_hooks)?,
                 _ => self.may_shrink(request)?,
             }
-            // The hooks may themselves close a gate, as by telling Ceph not to rebalance.
-            let in_hooks = need == Need::Remove && permit.progress.gated;
-            if !standing && !in_hooks {
-                self.gates()?;
+            let at_gates = !standing && !in_hooks && !self.spec.gates.is_empty();
+            if at_gates {
+                self.gates(member)?;
             }
             if reason == Reason::Rollout {
                 self.snapshot(pool, true)?;
             }
+            if at_gates && need == Need::Remove {
+                // Or one pass of the gates would let the whole budget go.
+                self.step.ledger.calm_since = Some(self.now);
+            }
             if need == Need::Remove && member.node.is_some() {
                 let outcome = self.node_hooks(Moment::BeforeNode, (pool, member), &mut permit);
-                permit.progress.gated = outcome.is_err();
+                permit.progress.gated |= outcome.is_err();
                 if outcome.is_err() {
                     reached.push(Reached::Hooks(&member.name));
                     self.store(request, permit);
                     return outcome;
                 }
             }
-            let lapses = (!standing && !self.spec.gates.is_empty()).then(|| later(self.now, GATES_LAST));
+            let lapses = (!standing && (at_gates || in_hooks)).then(|| later(self.now, GATES_LAST));
             terms.start_by = terms.start_by.into_iter().chain(lapses).min();
         }
 
@@ -148,7 +156,8 @@ impl<'a> Look<'a> {
     /// it may be this very machine that keeps a gate closed.
     fn may_mend(&mut self, Request { pool, member, need, reason }: Request<'_>) -> Result<(), Blocker> {
         if self.stage(pool).is_some_and(|stage| stage.has_made(member)) {
-            self.halt_of(pool).map_or(Ok(()), Err)?;
+            // Only the first failure is the halt.
+            self.halt_of(pool).or_else(|| pool.failure.clone()).map_or(Ok(()), Err)?;
         }
         // A reboot wipes nothing.
         member
@@ -166,12 +175,20 @@ impl<'a> Look<'a> {
 
     fn may_shrink(&self, Request { pool, member, need, .. }: Request<'_>) -> Result<(), Blocker> {
         self.not_halted()?;
+        if self.is_aborted() {
+            self.run_is_open()?;
+        }
         member.kept.clone().map_or(Ok(()), Err)?;
         self.room(pool, member, need)
     }
 
     /// The turn comes last of what may take days, so that a cluster which could not start keeps no other waiting.
-    fn may_roll(&mut self, request: Request<'a>, permit: &Permit) -> Result<Terms<'a>, Blocker> {
+    fn may_roll(
+        &mut self,
+        request: Request<'a>,
+        permit: &Permit,
+        in_hooks: bool,
+    ) -> Result<Terms<'a>, Blocker> {
         let Request { pool, member, need, .. } = request;
         self.not_halted()?;
         self.fleet_not_halted()?;
@@ -185,7 +202,11 @@ impl<'a> Look<'a> {
         member.kept.clone().map_or(Ok(()), Err)?;
         let surged = need == Need::Remove && permit.replacement(pool).is_some_and(Member::serves);
         let terms = match if surged { &self.facts.removal } else { &self.facts.whole } {
-            Admission::Open { start_by, lifted } => Terms { start_by: *start_by, lifted: lifted.as_deref() },
+            // The window had room for the hooks when they began.
+            Admission::Open { start_by, lifted } => {
+                Terms { start_by: start_by.filter(|_| !in_hooks), lifted: lifted.as_deref() }
+            }
+            Admission::Shut { .. } if in_hooks => Terms::default(),
             Admission::Shut { blocker, opens } => {
                 self.wake_at(*opens);
                 return Err(blocker.clone());
@@ -199,15 +220,17 @@ impl<'a> Look<'a> {
         Ok(terms)
     }
 
-    fn gates(&mut self) -> Result<(), Blocker> {
-        if self.spec.gates.is_empty() {
-            return Ok(());
-        }
+    fn gates(&mut self, member: &Member) -> Result<(), Blocker> {
         let since = *self.step.ledger.calm_since.get_or_insert(self.now);
         let step = gate::step(&self.spec.gates, &self.facts.cluster, &self.outside.sight, since, self.now);
         self.add_chores(step.chores);
         self.wake_at(step.recheck);
-        step.waiting.map_or(Ok(()), Err)
+        let Some(mut blocker) = step.waiting else { return Ok(()) };
+        if let Some(hook) = self.hook_before(member).filter(|_| blocker.code == Code::GateClosed) {
+            blocker.remedy +=
+                &format!("; if the hook {hook} has closed it for {}, undo that", member.title());
+        }
+        Err(blocker)
     }
 
     fn store(&mut self, Request { pool, member, reason, .. }: Request<'_>, mut permit: Permit) {

@@ -9,7 +9,7 @@ use crate::policy::job::{self, Ending, Occasion};
 use crate::policy::{Permit, Phase};
 use crate::{Blocker, Code};
 
-impl Look<'_> {
+impl<'a> Look<'a> {
     pub(super) fn cluster_hooks(&mut self, moment: Moment) -> Result<(), Blocker> {
         let Some(mut run) = self.step.ledger.run.take() else { return Ok(()) };
         let plane = self.facts.pools.iter().find(|pool| pool.control_plane);
@@ -50,6 +50,27 @@ impl Look<'_> {
         self.hooks(moment, &occasion, Some(pool), &mut permit.progress.hooks)
     }
 
+    /// A `BeforeNode` hook that has run for this machine.
+    pub(super) fn hook_before(&self, member: &Member) -> Option<&str> {
+        let launches = &self.outside.sight.jobs().ok()?.launches;
+        let has_run = |hook: &&str| {
+            launches.iter().any(|it| it.stamp.name == *hook && it.machine() == Some(&member.name))
+        };
+        self.hooks_at(Moment::BeforeNode).find(has_run)
+    }
+
+    pub(super) fn hooks_at(&self, moment: Moment) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.spec.hooks.iter().filter(move |hook| hook.when == moment).map(|hook| hook.name.as_str())
+    }
+
+    /// Stops every hook but the clean-up's, which must not be undone by one that is still ending.
+    pub(super) fn stop_hooks(&mut self) -> Result<(), Blocker> {
+        let spared: Vec<_> = self.hooks_at(Moment::Cleanup).collect();
+        let job::Step { waiting, chores, .. } = job::stop_hooks(&self.outside.sight, &spared);
+        self.add_chores(chores);
+        waiting.map_or(Ok(()), Err)
+    }
+
     fn occasion(&self) -> Occasion {
         let attempt = self.step.ledger.attempt.to_string();
         Occasion { cluster: self.facts.cluster.clone(), attempt, ..Occasion::default() }
@@ -79,6 +100,10 @@ impl Look<'_> {
             self.wake_at(recheck);
             if let Some(blocker) = waiting {
                 if blocker.code == Code::HookFailed {
+                    // What led to the abort is no news, and would hide this.
+                    if self.is_aborted() {
+                        self.step.ledger.halt = None;
+                    }
                     self.halt(blocker.clone(), pool, Some(&hook.name));
                 }
                 return Err(blocker);

@@ -48,6 +48,8 @@ pub struct Outside {
 /// To be carried out in the order of its fields, since each rests on those before it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Step {
+    /// The owners whose approvals are to be removed, since expiring certificates would otherwise find them good.
+    pub spent: Vec<String>,
     pub turns: Turns,
     pub ledger: Ledger,
     pub notes: Vec<Note>,

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use refit_api::cluster::{Machine, MachineSet};
 use refit_api::keys::annotation;
@@ -19,7 +20,7 @@ use crate::policy::{
 };
 use crate::progress::Hold;
 use crate::upgrade::{self, Owner, Patience};
-use crate::{Blocker, Code, Replica, words};
+use crate::{Blocker, Code, Replica, node, words};
 
 impl ClusterFacts {
     /// `remediated` names the Machines that have a Metal3Remediation. No machine is kept until [`Self::mind`].
@@ -43,6 +44,7 @@ impl ClusterFacts {
             creating: inventory.control_plane.as_ref().is_some_and(|own| !own.initialized()),
             stages_left: upgrades().any(upgrade::has_stages_left),
             aborted: upgrades().filter_map(upgrade::aborted_at).max(),
+            aborted_run: cluster.annotations().get(annotation::ABORTED_RUN).and_then(|it| it.parse().ok()),
             whole: admission(policy, inventory, expected.whole),
             removal: admission(policy, inventory, expected.removal),
         };
@@ -101,8 +103,11 @@ impl ClusterFacts {
                 disks.loss(machine, self.budget)
             };
             let unknown = || {
-                let why = contents.err().filter(|_| member.node.is_some())?;
-                Some(Blocker { code: Code::WorkloadUnreachable, ..why.clone() })
+                let why = contents.err().filter(|_| !Replica::of(machine).nodeless).cloned();
+                Some(Blocker {
+                    code: Code::WorkloadUnreachable,
+                    ..why.or_else(|| unlinked(machine, &nodes))?
+                })
             };
             let node = member.node.as_ref().and_then(|name| nodes.get(name).copied());
             member.kept = hold_of(policy, machine, node).or_else(loss).or_else(unknown);
@@ -173,6 +178,14 @@ fn member(machine: &Machine, remediated: &BTreeSet<String>) -> Member {
         available,
         ..Member::default()
     }
+}
+
+/// After a move, a Machine has lost sight of its Node, and so of that Node's hold and volumes.
+fn unlinked(machine: &Machine, nodes: &BTreeMap<String, &Node>) -> Option<Blocker> {
+    let id = machine.spec.provider_id.as_deref().filter(|_| machine.node_name().is_none())?;
+    let (name, _) = nodes.iter().find(|(_, node)| node::provider_id(node) == Some(id))?;
+    let message = format!("its status does not yet name Node/{name}");
+    Some(Blocker::new(Code::WorkloadUnreachable, title(machine), message, "wait"))
 }
 
 fn admission(policy: &UpgradePolicy, inventory: &Inventory, takes: SignedDuration) -> Admission {

@@ -3,8 +3,9 @@
 use jiff::SignedDuration;
 use refit_api::policy::Moment;
 
+use super::grant::GATES_LAST;
 use super::{Look, Member, News, Pool, later};
-use crate::policy::{Permit, Progress, Reason};
+use crate::policy::{Permit, Reason};
 
 /// An owner that still asks may have read its leave just before that was withdrawn. Between that read and its
 /// write lie a few requests with deadlines of seconds.
@@ -25,6 +26,13 @@ impl Permit {
         self.may_remove || self.may_reboot
     }
 
+    /// Notes which machines are too old to be its replacement.
+    fn date(&mut self, pool: &Pool) {
+        let youngest = pool.members.iter().map(|it| it.created).max().unwrap_or_default();
+        let elders = pool.members.iter().filter(|it| it.created == youngest).map(|it| it.name.clone());
+        (self.progress.youngest, self.progress.elders) = (youngest, elders.collect());
+    }
+
     fn predates(&self, member: &Member) -> bool {
         member.created >= self.progress.youngest && !self.progress.elders.contains(&member.name)
     }
@@ -37,11 +45,10 @@ impl Look<'_> {
 
     /// One that allows nothing yet.
     pub(super) fn new_permit(&self, pool: &Pool, member: &Member, reason: Reason) -> Permit {
-        let youngest = pool.members.iter().map(|it| it.created).max().unwrap_or_default();
-        let elders =
-            pool.members.iter().filter(|it| it.created == youngest).map(|it| it.name.clone()).collect();
-        let progress = Progress { youngest, elders, version: member.version.clone(), ..Progress::default() };
-        Permit { progress, ..Permit::new(&member.name, &pool.title, reason, self.now) }
+        let mut permit = Permit::new(&member.name, &pool.title, reason, self.now);
+        permit.progress.version.clone_from(&member.version);
+        permit.date(pool);
+        permit
     }
 
     pub(super) fn follow_permits(&mut self) {
@@ -65,8 +72,13 @@ impl Look<'_> {
                 false => permit.progress.withdrawn = None,
             }
         }
-        if permit.holder(pool).is_some() {
+        if let Some(holder) = permit.holder(pool) {
+            self.follow_hooks(holder, permit);
             return true;
+        }
+        (permit.progress.gated, permit.progress.interrupted) = (false, None);
+        if self.is_aborted() {
+            permit.progress.hooks.extend(self.hooks_at(Moment::AfterNode).map(String::from));
         }
         if !std::mem::replace(&mut permit.progress.left, true) {
             self.step.ledger.calm_since = Some(self.now);
@@ -95,6 +107,18 @@ impl Look<'_> {
         false
     }
 
+    /// What the hooks before a drain have prepared does not keep. A machine that has not followed them soon
+    /// starts over, with the window and the gates.
+    fn follow_hooks(&mut self, holder: &Member, permit: &mut Permit) {
+        let called_off = self.is_aborted() || (permit.reason == Reason::Rollout && !holder.outdated);
+        let lapses = permit.progress.interrupted.map(|since| later(since, GATES_LAST)).or(permit.start_by);
+        if permit.progress.gated && (called_off || lapses.is_some_and(|time| time <= self.now)) {
+            (permit.progress.gated, permit.progress.interrupted) = (false, None);
+            permit.progress.hooks.clear();
+            permit.issued = self.now;
+        }
+    }
+
     /// Those of machines that stay after all, and for which nothing has been surged.
     pub(super) fn drop_idle_permits(&mut self) {
         let is_needed = |permit: &Permit| {
@@ -103,6 +127,8 @@ impl Look<'_> {
             self.is_out(permit) || surged || pool.asks_for(&permit.machine) || (pool.behind && !pool.paused)
         };
         let needed: Vec<_> = self.step.ledger.permits.iter().filter(|it| is_needed(it)).cloned().collect();
+        let interrupted = needed.iter().filter_map(|permit| permit.progress.interrupted).min();
+        self.wake_at(interrupted.map(|since| later(since, GATES_LAST)));
         let ledger = &mut self.step.ledger;
         ledger.permits = needed;
         if ledger.is_at_rest() && !self.facts.is_busy() {
@@ -114,6 +140,10 @@ impl Look<'_> {
 /// Matches a pool's new machines with the permits that they were made for.
 fn pair(pool: &Pool, permits: &mut [Permit]) {
     for permit in permits.iter_mut() {
+        // A move has given every machine a new time.
+        if permit.holder(pool).is_some_and(|holder| holder.created > permit.progress.youngest) {
+            permit.date(pool);
+        }
         permit.progress.replacement = permit.replacement(pool).map(|member| member.name.clone());
     }
     let mut unclaimed: Vec<_> = pool.staying().collect();

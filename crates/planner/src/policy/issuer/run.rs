@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 use refit_api::policy::{Moment, UpgradePolicySpec};
 
 use super::{Look, News, later};
-use crate::policy::{Phase, Run, job};
+use crate::policy::{Phase, Run};
 use crate::{Blocker, Code};
 
 impl Look<'_> {
@@ -19,7 +19,9 @@ impl Look<'_> {
                 held |= !std::mem::replace(&mut stage.aborted, pool.aborted) && pool.aborted;
             }
         }
-        let slot = &mut self.step.ledger.run;
+        let ledger = &mut self.step.ledger;
+        let is_parked = self.before.halt.is_none() && !self.step.turns.rolling.contains(&facts.cluster);
+        let slot = &mut ledger.run;
         if slot.as_ref().is_none_or(|run| run.phase == Phase::Waiting) && !is_due {
             *slot = None;
             return;
@@ -27,12 +29,22 @@ impl Look<'_> {
         let run = slot.get_or_insert_with(|| Run { started: now, changed: now, ..Run::default() });
         if run.plan != facts.plan {
             (run.plan, run.changed) = (facts.plan.clone(), now);
+            // A held machine has kept the run open, perhaps for months, and this is another rollout.
+            if run.phase == Phase::Rolling && is_parked {
+                (run.hooks, run.version) = Default::default();
+                ledger.attempt = ledger.attempt.wrapping_add(1);
+            }
         }
-        let aborted = held || facts.aborted.is_some_and(|time| time > run.started);
+        let aborted = held
+            || facts.aborted.is_some_and(|time| time > run.started)
+            || facts.aborted_run == Some(run.started);
         if aborted && matches!(run.phase, Phase::Rolling | Phase::Completed) {
             run.phase = Phase::Aborted;
-            self.step.chores.extend(job::stop_hooks(&self.outside.sight));
         }
+    }
+
+    pub(super) fn is_aborted(&self) -> bool {
+        self.step.ledger.run.as_ref().is_some_and(|run| run.phase == Phase::Aborted)
     }
 
     /// Runs the last hooks once no stage is left, and then ends the run.
@@ -51,7 +63,7 @@ impl Look<'_> {
             // Nothing is migrated after a change that was taken back in time.
             Phase::Completed if !replaced => (Ok(()), "with no machine replaced"),
             Phase::Completed => (self.cluster_hooks(Moment::AfterCluster), "well"),
-            Phase::Aborted => (Ok(()), "by an abort"),
+            Phase::Aborted => (self.stop_hooks(), "by an abort"),
         };
         match after.and_then(|()| self.cluster_hooks(Moment::Cleanup)) {
             Err(blocker) => self.wait(&self.facts.title(), blocker),
@@ -66,13 +78,19 @@ impl Look<'_> {
     /// Whether the plan has rested for long enough that all of a commit has arrived.
     pub(super) fn gathered(&mut self) -> Result<(), Blocker> {
         let Some(run) = &self.step.ledger.run else { return Ok(()) };
-        let seconds = self.spec.gather_seconds.unwrap_or(UpgradePolicySpec::DEFAULT_GATHER_SECONDS);
-        let until = later(run.changed, SignedDuration::from_secs(seconds.into()));
+        let until = later(run.changed, self.gathering());
         if self.now >= until {
             return Ok(());
         }
         self.wake_at(Some(until));
+        let seconds = self.gathering().as_secs();
         Err(self.pending(format!("its change rests for {seconds} s, in case more of it is on its way")))
+    }
+
+    /// Edits that are closer together than this are parts of one commit.
+    pub(super) fn gathering(&self) -> SignedDuration {
+        let seconds = self.spec.gather_seconds.unwrap_or(UpgradePolicySpec::DEFAULT_GATHER_SECONDS);
+        SignedDuration::from_secs(seconds.into())
     }
 
     /// Whether there is a run that may take further machines.
@@ -88,7 +106,9 @@ impl Look<'_> {
 
     /// The cluster has its turn. From here on, the clean-up is owed.
     pub(super) fn begin_run(&mut self) -> Result<(), Blocker> {
-        if let Some(run) = self.step.ledger.run.as_mut().filter(|run| run.phase == Phase::Waiting) {
+        let Some(run) = &mut self.step.ledger.run else { return Ok(()) };
+        run.cleared = Some(run.plan.clone());
+        if run.phase == Phase::Waiting {
             run.phase = Phase::Rolling;
             self.note(
                 News::RolloutBegun,

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use refit_api::policy::Approval;
 
-use super::{ClusterFacts, Look, Member, News, Pool};
+use super::{ClusterFacts, Look, Member, News, Pool, later};
 use crate::policy::{Ledger, Stage, approval};
 use crate::{Blocker, Code, words};
 
@@ -73,7 +73,10 @@ impl<'a> Look<'a> {
     pub(super) fn close_stages(&mut self) {
         for pool in &self.facts.pools {
             let Some(stage) = self.stage(pool) else { continue };
-            let unsettled = |member: &Member| member.outdated || (stage.has_made(member) && !member.serves());
+            let unsettled = |member: &Member| match member.outdated {
+                true => member.deleting || !self.is_kept(member),
+                false => stage.has_made(member) && !member.serves(),
+            };
             if pool.members.iter().any(unsettled)
                 || pool.is_short()
                 || self.permits_of(pool).any(|permit| permit.progress.staged)
@@ -81,9 +84,16 @@ impl<'a> Look<'a> {
             {
                 continue;
             }
-            let replaced = pool.members.iter().any(|member| stage.has_made(member));
-            self.step.ledger.stages.remove(&pool.title);
-            self.step.ledger.run.iter_mut().for_each(|run| run.replaced |= replaced);
+            let youngest = pool.members.iter().filter(|it| stage.has_made(it)).map(|it| it.created).max();
+            let ledger = &mut self.step.ledger;
+            ledger.run.iter_mut().for_each(|run| run.replaced |= youngest.is_some());
+            if pool.members.iter().all(|member| !member.outdated) {
+                ledger.stages.remove(&pool.title);
+                self.step.spent.extend(pool.approved.then(|| pool.title.clone()));
+            } else if let Some((stage, youngest)) = ledger.stages.get_mut(&pool.title).zip(youngest) {
+                // Kept machines may stay for months, and a host that dies meanwhile says nothing of the spec.
+                stage.after = later(youngest, SignedDuration::from_secs(1));
+            }
         }
     }
 

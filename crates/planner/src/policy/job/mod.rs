@@ -119,7 +119,10 @@ pub fn step(hook: &Hook, occasion: &Occasion, sight: &Sight, now: Timestamp) -> 
         Ok(jobs) => jobs,
         Err(why) => return Step::wait(blocker(Code::HookRunning, &format!("waits, as {why}"), "wait"), None),
     };
-    let mut of_hook = jobs.launches.iter().filter(|it| it.is_hook() && it.stamp.name == hook.name && it.namespace == namespace);
+    let mut of_hook = jobs
+        .launches
+        .iter()
+        .filter(|it| it.is_hook() && it.stamp.name == hook.name && it.namespace == namespace);
     if let Some(launch) = of_hook.clone().find(|it| it.name == name) {
         return match launch.end(now) {
             None => Step::wait(running, Some(launch.deadline())),
@@ -146,10 +149,21 @@ pub fn step(hook: &Hook, occasion: &Occasion, sight: &Sight, now: Timestamp) -> 
     }
 }
 
-/// Deletes the Jobs of hooks that still run.
-pub fn stop_hooks(sight: &Sight) -> Vec<Chore> {
+/// Deletes the Jobs of hooks that still run, but for the `spared` hooks, and waits until they have gone.
+pub fn stop_hooks(sight: &Sight, spared: &[&str]) -> Step {
     let launches = sight.jobs().into_iter().flat_map(|jobs| &jobs.launches);
-    launches.filter(|it| it.is_hook() && it.finish.is_none()).map(Launch::delete).collect()
+    let running =
+        launches.filter(|it| it.is_hook() && it.finish.is_none() && !spared.contains(&&*it.stamp.name));
+    let waiting = running.clone().next().map(|first| {
+        let message = format!("the hook {} is being stopped", first.stamp.name);
+        Blocker::new(
+            Code::HookRunning,
+            format!("Job/{}", first.name),
+            message,
+            "if this lasts, delete its pods",
+        )
+    });
+    Step { waiting, chores: running.map(Launch::delete).collect(), recheck: None }
 }
 
 /// Deletes the finished Jobs that nobody will read. Each hook keeps its latest, a failure that stands, and

@@ -78,7 +78,14 @@ fn a_host_that_is_not_known_to_be_off_holds_it_until_the_operator_vouches() {
         (status.powered_on, status.error_message) = (false, "no route to BMC".into());
     };
     let no_host = |site: &mut Site| site.hosts.retain(|host| host.name_any() != "cp-c");
-    for (fault, code) in [(dead_bmc as fn(&mut Site), Code::HostError), (no_host, Code::RestoreFailed)] {
+    let detached = |site: &mut Site| {
+        site.host("cp-c").annotations_mut().insert(annotation::HOST_DETACHED.into(), String::new());
+    };
+    for (fault, code) in [
+        (dead_bmc as fn(&mut Site), Code::HostError),
+        (detached, Code::HostError),
+        (no_host, Code::RestoreFailed),
+    ] {
         let mut site = Site::new(false).requested(Some("cp-a"));
         fault(&mut site);
         waits(&mut site, code, "annotate Machine/cp-c with refit.cluster.x-k8s.io/powered-off=true");
@@ -258,5 +265,8 @@ fn a_later_restore_of_an_older_snapshot_still_raises_the_revision() {
         |revision: u64, second: i64| revision + restore::bump(revision, at(1_800_000_000 + second));
     let first = restored(5_000, 0);
     assert!(restored(1_000, 600) > first + 1_000_000);
-    assert!(restored(first + 50, 600) >= first + 1_000_000_000);
+    let second = restored(first + 50, 600);
+    assert!(second > first + 1_000_000);
+    assert!(restored(first + 50, 1200) > second + 1_000_000);
+    assert!(restored(second, -86_400) > second + 1_000_000, "the clock has gone back");
 }

@@ -88,7 +88,11 @@ fn a_dead_control_plane_machine_goes_on_the_seat_whose_place_it_bars() {
     for gone in [false, true] {
         let mut site = Site::new(json!({ "gates": gate(0) }));
         assert_eq!(site.edit("c", "new").set_gate(true).roll("c1"), Ok(()));
-        if gone { site.wipe("c1").create("c4") } else { site.delete("c1") };
+        if gone {
+            site.wipe("c1").create("c4")
+        } else {
+            site.delete("c1")
+        };
         site.set_gate(false).member("c2").available = false;
         assert_eq!([site.roll("c2"), site.remediate("a1")], [Ok(()), Err(BudgetSpent)]);
     }
@@ -178,4 +182,14 @@ fn a_reboot_takes_a_seat_and_is_no_leave_to_wipe() {
     let member = site.member("a2");
     (member.asks_reboot, member.kept) = (true, Some(blocker(Code::NodeHeld)));
     assert_eq!(site.look().waits("Machine/a2"), Some(Code::NodeHeld));
+}
+
+#[test]
+fn after_a_move_no_old_machine_passes_for_a_replacement() {
+    let mut site = Site::new(json!({}));
+    assert_eq!(site.edit("a", "new").roll("a1"), Ok(()));
+    let moved = site.pass(60).now;
+    site.pool("a").members.iter_mut().for_each(|member| member.created = moved);
+    site.pass(1).wipe("a1").create("a4");
+    assert_eq!(site.ledger.permit("a1").unwrap().progress.replacement.as_deref(), Some("a4"));
 }

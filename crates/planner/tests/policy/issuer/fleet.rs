@@ -163,3 +163,37 @@ fn the_others_go_on_if_the_failed_cluster_is_deleted_or_the_policy_says_so() {
     fleet.fail(0);
     assert_eq!(fleet.answer(1), Ok(()));
 }
+
+#[test]
+fn neither_the_rest_of_a_late_commit_nor_another_pools_edit_releases_a_cluster() {
+    let mut fleet = Fleet::halted();
+    let mut late = Site::new(json!({ "gatherSeconds": 5 }));
+    late.facts.cluster = "late".into();
+    fleet.sites.push(late);
+    fleet.at(3, |site| {
+        site.edit("a", "no template").pass(1).edit("a", "new").pass(60).edit("b", "new").pass(60).now
+    });
+    assert_eq!(fleet.at(3, |site| site.roll("a1")), Err(FleetHalted));
+    assert_eq!(fleet.at(3, |site| site.edit("a", "mended").pass(5).roll("a1")), Ok(()));
+}
+
+#[test]
+fn a_new_change_waits_for_the_earlier_waves_though_the_last_is_still_rolling() {
+    let mut fleet = Fleet::new(json!({}), &[0, 1]);
+    fleet.finish(0);
+    fleet.at(1, |site| site.replace("a1", "a4").now);
+    for index in [0, 1] {
+        fleet.at(index, |site| site.edit("b", "new").now);
+    }
+    assert_eq!(fleet.at(1, |site| site.roll("a2")), Err(FleetTurn));
+    assert_eq!(fleet.at(0, |site| site.roll("b1")), Ok(()));
+}
+
+#[test]
+fn workers_that_wait_for_a_held_control_plane_keep_no_turn() {
+    let mut site = Site::new(json!({}));
+    site.edit("c", "new").edit("a", "new").pool("a").awaits_control_plane = true;
+    assert_eq!(site.replace("c1", "c4").replace("c2", "c5").turns.rolling.len(), 1);
+    site.member("c3").kept = Some(blocker(Code::NodeHeld));
+    assert!(site.look().turns.rolling.is_empty());
+}

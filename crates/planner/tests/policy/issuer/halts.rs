@@ -69,3 +69,11 @@ fn the_last_replacement_is_judged_too_and_a_settled_pool_is_not() {
     site.edit("a", "new").replace("a1", "a4").replace("a2", "a5").wipe("a3").create("a6");
     assert!(site.fail("a").ledger.halt.is_some());
 }
+
+#[test]
+fn a_failed_new_machine_is_not_remediated_though_the_halt_is_another_pools() {
+    let mut site = Site::new(json!({}));
+    assert_eq!(site.edit("c", "new").edit("a", "new").surge("c1"), Ok(()));
+    assert_eq!(site.create("c4").fail("c").remediate("a1"), Ok(()));
+    assert_eq!(site.wipe("a1").create("a4").fail("a").remediate("a4"), Err(Code::HostError));
+}

@@ -1,9 +1,10 @@
 //! When hooks run, and that each runs once.
 
 use refit_planner::Code::{self, HookFailed, HookRunning};
+use refit_planner::policy::Admission;
 use serde_json::{Value, json};
 
-use super::site::{Site, gate, hook};
+use super::site::{Site, blocker, gate, hook};
 
 fn of_cluster() -> Value {
     json!({ "hooks": [hook("first", "BeforeCluster"), hook("migrate", "AfterCluster"), hook("tidy", "Cleanup")] })
@@ -21,7 +22,8 @@ fn nearly_through() -> Site {
 fn hooks_run_in_their_order_around_the_machine_and_the_cluster() {
     let moments = ["Cleanup", "AfterCluster", "AfterNode", "BeforeNode", "BeforeCluster", "BeforeCluster"];
     let names = ["tidy", "migrate", "back", "drain", "first", "second"];
-    let mut site = Site::new(json!({ "hooks": names.iter().zip(moments).map(|(a, b)| hook(a, b)).collect::<Value>() }));
+    let mut site =
+        Site::new(json!({ "hooks": names.iter().zip(moments).map(|(a, b)| hook(a, b)).collect::<Value>() }));
     let pool = site.pool("a");
     (pool.replicas, _) = (1, pool.members.split_off(1));
 
@@ -113,4 +115,68 @@ fn a_change_that_comes_during_the_last_hooks_gets_a_run_of_its_own() {
     assert_eq!(site.replace("a3", "a6").edit("b", "new").roll("b1"), Err(Code::PermitPending));
     assert_eq!(site.finish_job(None).finish_job(None).finish_job(None).answer("b1"), Ok(()));
     assert_eq!(site.launched, ["first", "migrate", "tidy", "first"]);
+}
+
+/// `a1` is in its hook, which has closed the gate.
+fn in_hook() -> Site {
+    let mut site = Site::new(json!({ "hooks": [hook("drain", "BeforeNode")], "gates": gate(0) }));
+    assert_eq!(site.edit("a", "new").set_gate(true).roll("a1"), Err(HookRunning));
+    site.set_gate(false);
+    site
+}
+
+#[test]
+fn a_machine_in_its_hooks_outlasts_the_window_and_a_short_interruption() {
+    let mut site = in_hook();
+    site.facts.whole = Admission::Shut { blocker: blocker(Code::OutsideWindow), opens: None };
+    assert_eq!(site.stop_asking("a1").look().pass(299).roll("a1"), Err(HookRunning));
+    assert_eq!(site.finish_job(None).answer("a1"), Ok(()));
+    assert_eq!(site.launched, ["drain a1"]);
+}
+
+#[test]
+fn hooks_that_the_machine_has_not_followed_soon_run_again_after_the_gates() {
+    let paused = |site: &mut Site| {
+        site.pool("a").paused = true;
+        site.look().finish_job(None).pass(300).pool("a").paused = false;
+    };
+    let unused =
+        |site: &mut Site| assert_eq!(site.finish_job(None).pass(300).answer("a1"), Err(Code::GateClosed));
+    for delay in [paused as fn(&mut Site), unused] {
+        let mut site = in_hook();
+        delay(&mut site);
+        assert!(site.look().ledger.waiting["a"].remedy.contains("if the hook drain has closed it"));
+        assert_eq!(site.set_gate(true).finish_job(None).answer("a1"), Ok(()));
+        assert_eq!(site.launched, ["drain a1"; 2]);
+    }
+}
+
+#[test]
+fn an_abort_of_the_last_hooks_cleans_up_once_they_have_stopped() {
+    let mut site = Site::new(json!({ "hooks": [hook("back", "AfterNode"), hook("tidy", "Cleanup")] }));
+    site.pool("a").members.truncate(1);
+    site.pool("a").replicas = 1;
+    site.edit("a", "new").replace("a1", "a4");
+    site.facts.aborted_run = site.ledger.run.as_ref().map(|run| run.started);
+    site.glance();
+    assert!(site.jobs().is_empty(), "the clean-up has begun beside the hook");
+    assert!(site.look().finish_job(None).ledger.is_at_rest());
+    assert_eq!(site.launched, ["back a4", "tidy"]);
+}
+
+#[test]
+fn a_clean_up_that_fails_is_shown_in_place_of_what_led_to_the_abort() {
+    let mut site = nearly_through();
+    let pool = site.fail("a").pool("a");
+    (pool.paused, pool.aborted) = (true, true);
+    assert_eq!(site.look().finish_job(Some("exit 1")).waits("Cluster/prod"), Some(HookFailed));
+    assert!(site.retry().finish_job(None).ledger.is_at_rest());
+}
+
+#[test]
+fn a_change_long_after_one_that_a_hold_left_unfinished_has_its_own_first_hooks() {
+    let mut site = nearly_through();
+    site.member("a3").kept = Some(blocker(Code::NodeHeld));
+    assert_eq!(site.look().edit("b", "new").roll("b1"), Err(HookRunning));
+    assert_eq!(site.launched, ["first"; 2]);
 }

@@ -21,7 +21,11 @@ fn edited() -> World {
     let mut world = World::at("v1.33.7");
     world.patch(PLANE, "c", json!({ "status": { "initialization": { "controlPlaneInitialized": true } } }));
     world.put(template("next", "http://images.invalid/bad.raw"));
-    world.patch(POOL, "a", json!({ "spec": { "template": { "spec": { "infrastructureRef": { "name": "next" } } } } }));
+    world.patch(
+        POOL,
+        "a",
+        json!({ "spec": { "template": { "spec": { "infrastructureRef": { "name": "next" } } } } }),
+    );
     world
 }
 
@@ -38,20 +42,29 @@ fn a_hosts_error_halts_until_a_retry_or_an_edit() {
     assert_eq!(step.turns.halt_of(&world.inventory()).map(|halt| halt.code), Some(Code::FleetHalted));
     let mut retried = world.clone();
     retried.patch("Cluster", "c", annotated(annotation::RETRY, "1"));
-    world.patch(TEMPLATE, "next", json!({ "spec": { "template": { "spec": { "image": { "checksum": "other" } } } } }));
+    world.patch(
+        TEMPLATE,
+        "next",
+        json!({ "spec": { "template": { "spec": { "image": { "checksum": "other" } } } } }),
+    );
     assert_eq!([standing(&retried), standing(&world)], [None; 2]);
 }
 
 #[test]
 fn a_machine_is_kept_for_a_hold_for_its_data_or_because_neither_is_known() {
     let mut world = edited();
-    let names: Vec<_> = facts(&world, json!({}), &Ledger::default()).pools[0].members.iter().map(|it| it.name.clone()).collect();
+    let names: Vec<_> = facts(&world, json!({}), &Ledger::default()).pools[0]
+        .members
+        .iter()
+        .map(|it| it.name.clone())
+        .collect();
     for (name, key) in names.iter().zip([label::HOLD, label::HOLDS_DATA]) {
         world.patch("Machine", name, json!({ "metadata": { "labels": { key: "true" } } }));
     }
     let kept = |spec: Value, reached: bool| {
         let mut facts = facts(&world, spec.clone(), &Ledger::default());
-        let contents = if reached { Ok(Contents::default()) } else { Err(blocker(Code::WorkloadUnreachable)) };
+        let contents =
+            if reached { Ok(Contents::default()) } else { Err(blocker(Code::WorkloadUnreachable)) };
         facts.mind(&policy(spec), &world.inventory(), contents.as_ref());
         facts.pools[0].members.iter().map(|it| it.kept.as_ref().map(|why| why.code)).collect::<Vec<_>>()
     };

@@ -21,6 +21,7 @@ pub struct Site {
     pub now: Timestamp,
     pub last: Step,
     pub news: Vec<News>,
+    pub spent: Vec<String>,
     /// Each Job that was created, as its hook and machine.
     pub launched: Vec<String>,
 }
@@ -47,11 +48,14 @@ impl Site {
             control_plane: name == "c",
             replicas: 3,
             fingerprint: "old".into(),
-            members: (1..=3).map(|number| serving(&format!("{name}{number}"), Timestamp::UNIX_EPOCH)).collect(),
+            members: (1..=3)
+                .map(|number| serving(&format!("{name}{number}"), Timestamp::UNIX_EPOCH))
+                .collect(),
             ..Default::default()
         };
         spec["gatherSeconds"] = spec["gatherSeconds"].as_u64().unwrap_or(0).into();
-        let (budget, pools) = (spec["budget"].as_u64().unwrap_or(1) as usize, ["c", "a", "b"].map(pool).into());
+        let (budget, pools) =
+            (spec["budget"].as_u64().unwrap_or(1) as usize, ["c", "a", "b"].map(pool).into());
         let mut site = Self {
             policy: policy(spec),
             facts: ClusterFacts { cluster: "prod".into(), budget, pools, ..Default::default() },
@@ -61,6 +65,7 @@ impl Site {
             now: Timestamp::from_second(1000).unwrap(),
             last: Step::default(),
             news: Vec::new(),
+            spent: Vec::new(),
             launched: Vec::new(),
         };
         site.outside.sight.jobs = Some(Ok(Jobs::default()));
@@ -101,6 +106,7 @@ impl Site {
         let wrote = step.ledger != self.ledger || step.turns != self.turns || !step.chores.is_empty();
         self.ledger = serde_json::from_value(json!(step.ledger)).unwrap();
         self.turns = serde_json::from_value(json!(step.turns)).unwrap();
+        self.spent.extend(step.spent.clone());
         self.news.extend(step.notes.iter().map(|note| note.reason));
         for chore in &step.chores {
             match chore {

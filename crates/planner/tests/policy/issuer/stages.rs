@@ -109,7 +109,10 @@ fn gates_soak_anew_after_each_machine_and_unused_leave_needs_them_again() {
 fn the_snapshot_comes_after_approval_and_window_and_is_taken_again_if_it_goes_stale() {
     let mut site = Site::new(json!({ "snapshots": { "directory": "/s" }, "gates": gate(0) }));
     site.facts.whole = shut();
-    assert_eq!((site.edit("c", "new").roll("c1"), site.last.snapshot.clone()), (Err(Code::OutsideWindow), None));
+    assert_eq!(
+        (site.edit("c", "new").roll("c1"), site.last.snapshot.clone()),
+        (Err(Code::OutsideWindow), None)
+    );
     site.facts.whole = Admission::default();
     assert_eq!(site.look().answer("c1"), Err(Code::SnapshotPending));
     finish_snapshot(&mut site, Err("the disk is full"));
@@ -156,4 +159,33 @@ fn a_fault_withdraws_every_leave_and_frees_no_seat() {
     assert_eq!([site.remediate("b1"), site.answer("a1")], [Err(Code::PolicyOverlap); 2]);
     site.facts.fault = None;
     assert_eq!(site.wipe("a1").answer("b1"), Err(Code::BudgetSpent));
+}
+
+#[test]
+fn one_pass_of_the_gates_lets_one_machine_go_whatever_the_budget() {
+    let mut site = Site::new(json!({ "gates": gate(30), "budget": 3 }));
+    site.edit("a", "new").set_gate(true).roll("a1").unwrap_err();
+    site.pass(30).replace("a1", "a4");
+    assert_eq!([site.roll("a2"), site.roll("a3")], [Err(Code::GateSoaking); 2]);
+    assert_eq!([site.pass(30).answer("a2"), site.answer("a3")], [Ok(()), Err(Code::GateSoaking)]);
+    assert_eq!(site.pass(30).answer("a3"), Ok(()));
+}
+
+#[test]
+fn an_approval_is_spent_with_its_stage() {
+    let mut site = Site::new(json!({ "approval": "Stage" }));
+    site.edit("a", "new").pool("a").approved = true;
+    assert_eq!(site.replace("a1", "a4").replace("a2", "a5").roll("a3"), Ok(()));
+    assert!(site.wipe("a3").create("a6").spent.is_empty());
+    assert_eq!(site.boot("a6").spent, ["a"]);
+}
+
+#[test]
+fn while_a_machine_is_held_the_death_of_a_proven_one_is_no_failure_of_the_stage() {
+    let mut site = Site::new(json!({}));
+    site.edit("a", "new").member("a3").kept = Some(blocker(Code::NodeHeld));
+    site.replace("a1", "a4").pass(1).replace("a2", "a5");
+    let youngest = site.member("a5").created;
+    assert!(site.ledger.stages["a"].after > youngest);
+    assert!(site.ledger.run.unwrap().replaced);
 }

@@ -13,7 +13,8 @@ const LEDGER: &str = r#"{
     "machine": "a1", "owner": "MachineDeployment/a", "reason": "Rollout", "issued": "2030-01-05T22:01:00Z",
     "mayAdd": false, "mayRemove": true, "mayReboot": false, "startBy": "2030-01-06T03:00:00Z",
     "progress": {
-      "staged": true, "gated": false, "withdrawn": "2030-01-05T22:20:00Z", "left": false,
+      "staged": true, "gated": true, "interrupted": "2030-01-05T22:20:00Z",
+      "withdrawn": "2030-01-05T22:20:00Z", "left": false,
       "youngest": "2029-06-01T10:00:00Z", "elders": ["a3"], "replacement": "a4", "version": "v1.33.7", "hooks": ["drain"]
     }
   }],
@@ -27,7 +28,7 @@ const LEDGER: &str = r#"{
   "attempt": 1,
   "run": {
     "started": "2030-01-05T12:00:00Z", "plan": "ba9876543210", "changed": "2030-01-05T12:00:01Z", "phase": "Rolling",
-    "version": "v1.33.7", "replaced": true, "hooks": ["first"]
+    "version": "v1.33.7", "cleared": "ba9876543210", "replaced": true, "hooks": ["first"]
   },
   "stages": { "MachineDeployment/a": {
     "fingerprint": "0123456789ab", "since": "2030-01-05T12:00:00Z", "after": "2029-06-01T10:00:00Z", "approved": true,
