@@ -18,7 +18,7 @@ lab: ## Create that cluster and keep it up for kubectl, until Ctrl-C
 
 test: ## Run unit tests, model tests and the scenarios on simulated hosts; needs no root; QUICK=1 for fewer scenarios
 	@hack/provide.sh packages age curl
-	REFIT_QUICK=$(QUICK) $(CARGO) test --workspace --no-fail-fast
+	age=$$(hack/provide.sh age) && PATH="$$age:$$PATH" REFIT_QUICK=$(QUICK) $(CARGO) test --workspace --no-fail-fast
 
 e2e: ## Run the lab scenarios on real hosts, as root; SCENARIO=word picks those with that in their names
 	REFIT_BACKEND=lab $(CARGO) test --workspace --test scenarios -- $$(printf %s "$$SCENARIO" | tr A-Z a-z)

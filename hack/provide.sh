@@ -4,6 +4,7 @@
 #   provide.sh kubernetes VERSION   kubeadm, kubelet, kubectl and the control plane
 #   provide.sh etcd                 etcd, for the management API server
 #   provide.sh seaweedfs            weed, an S3 server for the tests of snapshots
+#   provide.sh age                  age and age-keygen, which must open snapshots as refit does
 #   provide.sh host-os              the Debian tree that lab hosts boot (needs root)
 #   provide.sh packages NAME...     system packages: installs them, or says how; prints nothing
 #   provide.sh cache                where all this is kept
@@ -147,6 +148,13 @@ get_seaweedfs() {
   rm "$dir/$name"
 }
 
+get_age() {
+  has age || ! from_conda "$1" age || return 0
+  packages age
+  mkdir "$1/bin"
+  cp "$(command -v age)" "$(command -v age-keygen)" "$1/bin/"
+}
+
 get_host_os() {
   ((EUID == 0)) || die "the hosts' operating system can only be built as root"
   packages mmdebstrap debian-archive-keyring
@@ -186,8 +194,9 @@ case ${1:-} in
     ;;
   etcd) cached etcd bin get_etcd ;;
   seaweedfs) cached "seaweedfs-$seaweedfs_release" bin get_seaweedfs ;;
+  age) cached age bin get_age ;;
   host-os) cached "host-os-$(cksum <<<"$host_packages" | cut -d' ' -f1)" root get_host_os ;;
   packages) packages "${@:2}" ;;
   cache) echo "$cache" ;;
-  *) die "usage: $0 kubernetes VERSION | etcd | seaweedfs | host-os | packages NAME... | cache" ;;
+  *) die "usage: $0 kubernetes VERSION | etcd | seaweedfs | age | host-os | packages NAME... | cache" ;;
 esac

@@ -77,10 +77,8 @@ impl Backend {
 
     /// How long any one wait may take: long enough for a whole rollout on a busy machine.
     pub fn deadline(self) -> Duration {
-        Duration::from_secs(match self {
-            Self::Simulated | Self::DevEnv => 420,
-            Self::Lab => 900,
-        })
+        let chosen = std::env::var("REFIT_WAIT_SECONDS").ok().and_then(|text| text.parse().ok());
+        Duration::from_secs(chosen.unwrap_or(if self == Self::Lab { 900 } else { 420 }))
     }
 }
 

@@ -67,18 +67,30 @@ async fn b17_policy_keeps_local_data_from_a_direct_edit_and_from_remediation(bed
     check_health(&bed, Pool::Workers, json!({})).await?;
 
     let edit = async |_: &str| bed.roll_workers(&OLD, "b").await.map(drop);
-    replaces(&bed, Pool::Workers, (&OLD, "b"), waits_for_leave_to_wipe(&bed, "disk-1", edit)).await?;
+    replaces(
+        &bed,
+        Pool::Workers,
+        (&OLD, "b"),
+        waits_for_leave_to_wipe(&bed, "disk-1", Code::LocalData, edit),
+    )
+    .await?;
     let condemn =
         async |machine: &str| annotate(&bed, machine, annotation::REMEDIATE_MACHINE, Some("")).await;
-    replaces(&bed, Pool::Workers, (&OLD, "b"), waits_for_leave_to_wipe(&bed, "disk-2", condemn))
-        .await
-        .map(drop)
+    replaces(
+        &bed,
+        Pool::Workers,
+        (&OLD, "b"),
+        waits_for_leave_to_wipe(&bed, "disk-2", Code::RemediationHeld, condemn),
+    )
+    .await
+    .map(drop)
 }
 
 /// Puts a volume on the one worker, which `cause` then gives a reason to go.
 async fn waits_for_leave_to_wipe(
     bed: &Bed,
     volume: &str,
+    shown: Code,
     cause: impl AsyncFnOnce(&str) -> Result<()>,
 ) -> Result<View> {
     let view = bed.view();
@@ -87,7 +99,10 @@ async fn waits_for_leave_to_wipe(
 
     let frozen = freeze(bed);
     cause(&machine).await?;
-    says(bed.workers_blocked(Code::LocalData).await?, &[&host, volume, "default/orders", "refit approve"])?;
+    let held = |view: &View| View::blocker(view.cluster.as_deref()?).filter(|it| it.message.contains(volume));
+    let blocker = bed.wait_to_find("the Cluster names the volume", held).await?;
+    ensure!(blocker.code == shown, "{blocker:?}");
+    says(blocker, &[&host, "default/orders", "refit approve"])?;
     drop(frozen);
 
     bed.refit_line(&format!("approve --machine {host} --acknowledge LocalData --yes"), 0).await?;

@@ -92,7 +92,7 @@ async fn policy_approvals_lapse_with_the_image_and_pass_over_a_held_node(bed: Be
     bed.roll_workers(&OLD, "b").await?;
     let first = bed.workers_blocked(Code::ApprovalPending).await?;
     let waits = foreseen(&bed).await?;
-    finds(&waits, Code::ApprovalPending, &[&first.message])?;
+    finds(&waits, Code::ApprovalPending, &["needs 1 approval, the first for the rollout that is due"])?;
     finds(&waits, Code::NodeHeld, &[&held])?;
     status_is(&bed, "Rolling", "ApprovalPending").await?;
     drop(frozen);

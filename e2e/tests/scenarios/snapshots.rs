@@ -5,7 +5,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Secret;
-use kube::ResourceExt;
+use kube::api::Patch;
+use kube::{Api, ResourceExt};
+use refit_api::host::BareMetalHost;
 use refit_api::keys::{annotation, label};
 use refit_e2e::bed::{Bed, CLUSTER, NEW, OLD, Shape};
 use refit_e2e::clusterctl::{Census, set_paused, settled_at};
@@ -75,12 +77,15 @@ async fn snapshots_bring_a_cluster_to_a_new_management_cluster_with_no_host_writ
     ensure!(twice["existing"] == once["created"] && twice["created"] == json!([]), "{twice:#}");
     bed.driver.move_to(there.client.clone(), &bed.namespace);
     set_paused(&there.client, &bed.namespace, false).await?;
-    let view = settled_at(&bed, &there.client).await?;
+    let hosts = Api::<BareMetalHost>::namespaced(there.client.clone(), &bed.namespace);
+    let spare = view.spares().pop().context("no spare")?;
+    ensure!(hosts.get(&spare).await?.annotations().contains_key(annotation::HOST_PAUSED), "it may be in use");
+    let release = Patch::Merge(json!({"metadata": {"annotations": {annotation::HOST_PAUSED: null}}}));
+    hosts.patch(&spare, &Default::default(), &release).await?;
+    settled_at(&bed, &there.client).await?;
 
     Census::take(&there.client, &bed.namespace).await?.same_as(&before)?;
     ensure!(bed.driver.written().len() == 2, "a host was written twice: {:?}", bed.driver.written());
-    let paused = view.hosts.iter().filter(|host| host.annotations().contains_key(annotation::HOST_PAUSED));
-    ensure!(paused.map(|host| host.spec.consumer_ref.is_none()).eq([true]), "only the spare stays paused");
     manager.stop().await
 }
 

@@ -51,7 +51,9 @@ fn with_spec(spec: Value) -> Value {
 #[test]
 fn plans_read_as_reviewed() {
     let mut dump = dump::objects(5);
-    let held = dump.iter_mut().find(|it| it["kind"] == "Machine" && it["metadata"]["name"] == "workers-1");
+    let held = dump
+        .iter_mut()
+        .find(|it| it["kind"] == "Machine" && it["metadata"]["labels"][label::CONTROL_PLANE].is_null());
     held.unwrap()["metadata"]["labels"][label::HOLD] = "true".into();
     dump.push(with_spec(json!({"approval": "Machine"})));
     let desk = Desk::new().with("policy.yaml", POLICY).with("held.json", json!(dump).to_string());

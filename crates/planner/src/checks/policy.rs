@@ -33,7 +33,8 @@ pub fn check(itinerary: &Itinerary<'_>, stages: &[Stage], facts: &Facts, report:
 fn unenforced(policy: &UpgradePolicy, inventory: &Inventory) -> Option<Blocker> {
     let would_ask = inventory.control_plane.iter().all(|own| own.condition(WAITING).is_some())
         && inventory.deployments.values().all(|own| own.condition(WAITING).is_some());
-    policy::enforced(inventory).err().filter(|_| policy.uid().is_some() || !would_ask)
+    let fault = policy::enforced(inventory).err().filter(|fault| !fault.code.is_routine());
+    fault.filter(|_| policy.uid().is_some() || !would_ask)
 }
 
 /// One that the stages do not end, as they would by correcting what has failed.

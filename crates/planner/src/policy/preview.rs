@@ -88,8 +88,11 @@ impl Preview {
     pub fn warning(&self) -> Option<Blocker> {
         let first = self.approvals.first()?;
         let all = words::count(self.approvals.iter().map(|wanted| wanted.count).sum(), "approval");
-        let message =
-            format!("the plan needs {all}, the first in stage {}, and its times leave that out", first.stage);
+        let when = match first.stage {
+            0 => "for the rollout that is due".into(),
+            stage => format!("in stage {stage}"),
+        };
+        let message = format!("the plan needs {all}, the first {when}, and its times leave that out");
         let remedy = "run `refit approve` when `refit status` shows the wait";
         Some(Blocker::new(Code::ApprovalPending, &first.owner, message, remedy))
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use kube::ResourceExt;
+use refit_api::cluster::Machine;
 use refit_api::keys::{annotation, label};
 use refit_planner::forecast::{Action, Forecast};
 use refit_planner::inventory::Inventory;
@@ -39,9 +40,16 @@ fn starts(forecast: &Forecast, action: Action) -> Vec<u64> {
     forecast.steps.iter().filter(|step| step.action == action).map(|step| step.start_seconds).collect()
 }
 
-fn hold(inventory: &mut Inventory, machine: &str) {
-    let machine = Arc::make_mut(inventory.machines.get_mut(machine).unwrap());
+fn machine<'a>(inventory: &'a mut Inventory, owner: &str, index: usize) -> &'a mut Machine {
+    let mut own = inventory.machines.iter_mut().filter(|(name, _)| name.starts_with(owner));
+    Arc::make_mut(own.nth(index).unwrap().1)
+}
+
+/// Returns the machine's name.
+fn hold(inventory: &mut Inventory, owner: &str, index: usize) -> String {
+    let machine = machine(inventory, owner, index);
     machine.labels_mut().insert(label::HOLD.into(), "true".into());
+    machine.name_any()
 }
 
 #[test]
@@ -73,7 +81,7 @@ fn one_commit_rolls_the_control_plane_and_then_the_pools_in_their_order() {
     let mut objects = manifests(1, 1, 5);
     objects.extend([pool("green", 1), pool("red", 1)]);
     let mut inventory = governed(&objects, json!({"poolOrder": ["red", "gone"], "budget": 3}));
-    let image = json!({"template": {"spec": {"infrastructureRef": {"name": "new"}}}});
+    let image = json!({"template": {"spec": {"version": NEW, "infrastructureRef": {"name": "new"}}}});
     for stage in [plane_to(NEW), blue_to(NEW), edit_pool("green", image.clone()), edit_pool("red", image)] {
         inventory.edit(&stage).unwrap();
     }
@@ -140,12 +148,16 @@ fn a_window_that_no_machine_fits_into_blocks() {
 
 #[test]
 fn a_held_machine_stays_and_gets_no_surge_while_the_others_go() {
-    for (machine, stage) in [("lab-1", plane_to(NEW)), ("blue-1", reimage_blue()), ("blue-3", reimage_blue())]
+    for (owner, index, stage) in
+        [("lab", 0, plane_to(NEW)), ("blue", 0, reimage_blue()), ("blue", 2, reimage_blue())]
     {
         let mut inventory = governed(&manifests(3, 3, 1), json!({}));
-        hold(&mut inventory, machine);
+        let machine = hold(&mut inventory, owner, index);
         let forecast = run(&inventory, &[stage]);
-        assert_eq!((rhythm(&forecast).as_str(), &forecast.held[..]), ("+-+-", &[machine.to_owned()][..]));
+        assert_eq!(
+            (rhythm(&forecast).as_str(), &forecast.held[..]),
+            ("+-+-", std::slice::from_ref(&machine))
+        );
         assert!(forecast.steps.iter().all(|step| step.machine != machine));
         assert_eq!(
             (codes(&forecast.findings.warnings), forecast.findings.blockers),
@@ -160,13 +172,13 @@ fn a_held_pool_holds_up_no_other_but_no_stage_follows_a_held_control_plane() {
     objects.push(pool("green", 1));
     let mut inventory = governed(&objects, json!({}));
     let green = edit_pool("green", reimage_blue().patch.0["spec"].clone());
-    hold(&mut inventory, "blue-1");
-    hold(&mut inventory, "lab-1");
+    let held = hold(&mut inventory, "blue", 0);
+    hold(&mut inventory, "lab", 0);
     assert_eq!(run(&inventory, &[plane_to(NEW), green.clone()]).steps, []);
 
     [reimage_blue(), green].iter().for_each(|stage| inventory.edit(stage).unwrap());
     let forecast = run(&inventory, &[]);
-    assert_eq!((forecast.reimages(), &forecast.held[..]), (1, &["blue-1".to_owned()][..]));
+    assert_eq!((forecast.reimages(), &forecast.held[..]), (1, &[held][..]));
     assert_eq!(forecast.findings.blockers, []);
 }
 
@@ -176,7 +188,7 @@ fn a_machine_that_is_down_in_another_pool_takes_from_the_budget() {
     objects.push(pool("green", 1));
     for (budget, reimages, blockers) in [(1, 0, vec![Code::BudgetSpent]), (2, 1, vec![])] {
         let mut inventory = governed(&objects, json!({"budget": budget}));
-        let status = &mut Arc::make_mut(inventory.machines.get_mut("green-1").unwrap()).status;
+        let status = &mut machine(&mut inventory, "green", 0).status;
         for condition in &mut status.as_mut().unwrap().conditions {
             condition.status = "False".into();
             condition.last_transition_time.0 = "2026-01-07T00:00:00Z".parse().unwrap();

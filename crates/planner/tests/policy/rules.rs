@@ -113,3 +113,17 @@ fn an_owner_that_is_reported_on_without_asks_is_not_under_the_policy() {
     world.patch(POOL, "b", at(2, 2));
     assert_eq!(enforced(&world.inventory()).unwrap_err().object, "MachineDeployment/b");
 }
+
+#[test]
+fn refits_own_controllers_get_half_a_minute_to_notice_a_new_policy() {
+    let mut world = World::at("v1.33.7");
+    let waiting = json!({ "type": "Waiting", "status": "False", "reason": "No", "message": "", "lastTransitionTime": "2030-01-01T00:00:00Z" });
+    world.patch(PLANE, "c", json!({ "metadata": { "generation": 1 }, "status": { "observedGeneration": 1, "conditions": [waiting] } }));
+    let (mut inventory, mut policy) = (world.inventory(), json!(policy(json!({}))));
+    policy["metadata"]["creationTimestamp"] = "2030-01-01T00:00:00Z".into();
+    inventory.put(&policy).unwrap();
+    for (second, code) in [(29, Code::PermitPending), (30, Code::PolicyNotEnforced)] {
+        inventory.now = format!("2030-01-01T00:00:{second}Z").parse().ok();
+        assert_eq!(enforced(&inventory).unwrap_err().code, code);
+    }
+}

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::Target;
 use super::read::find;
 use super::status::Failure;
-use crate::sim::store::{Fields, NAMESPACE, NODE, Object, POD, Store};
+use crate::sim::store::{CEPH_CLUSTER, Fields, NAMESPACE, NODE, Object, POD, Store};
 
 pub fn create(store: &mut Store, target: &Target, mut object: Value) -> Result<Object, Failure> {
     let target = &Target { name: object.name().into(), ..target.clone() };
@@ -49,7 +49,8 @@ pub fn replace(store: &mut Store, target: &Target, mut object: Value) -> Result<
     if target.kind.namespaced {
         object["metadata"]["namespace"] = target.namespace.as_str().into();
     }
-    if let Some(status) = stored.get("status") {
+    // Only the custom kind has no status subresource.
+    if let Some(status) = stored.get("status").filter(|_| target.kind != CEPH_CLUSTER) {
         object["status"] = status.clone();
     }
     Ok(store.put(target.kind, encode_string_data(object)))

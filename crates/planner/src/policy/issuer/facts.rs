@@ -90,6 +90,8 @@ pub struct Member {
     pub outdated: bool,
     pub deleting: bool,
     pub available: bool,
+    /// A health check has given it up.
+    pub condemned: bool,
     pub rebooting: bool,
     pub asks_reboot: bool,
     /// It bears the approval of its pool's fingerprint.

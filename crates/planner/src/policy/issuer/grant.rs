@@ -4,6 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use refit_api::policy::Moment;
 
 use super::{Admission, Look, Member, News, Pool, later};
+use crate::policy::enforcement::NOTICE;
 use crate::policy::{Need, Permit, Reason, gate};
 use crate::{Blocker, Code};
 
@@ -68,6 +69,7 @@ impl<'a> Look<'a> {
     pub(super) fn refuse_all(&mut self, fault: &Blocker) {
         self.withdraw_but(&[]);
         self.wait(&self.facts.title(), fault.clone());
+        self.wake_at((fault.code == Code::PermitPending).then(|| later(self.now, NOTICE)));
         for pool in &self.facts.pools {
             let rebooters = pool.members.iter().filter(|member| member.asks_reboot).map(Member::title);
             for asker in rebooters.chain((!pool.asks.is_empty()).then(|| pool.title.clone())) {

@@ -101,8 +101,9 @@ impl<'a> Look<'a> {
             if let Some(blocker) = waiting {
                 if blocker.code == Code::HookFailed {
                     // What led to the abort is no news, and would hide this.
-                    if self.is_aborted() {
+                    if occasion.outcome == Some(Ending::Aborted) {
                         self.step.ledger.halt = None;
+                        self.step.ledger.waiting.remove(&self.facts.title());
                     }
                     self.halt(blocker.clone(), pool, Some(&hook.name));
                 }

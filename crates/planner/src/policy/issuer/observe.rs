@@ -176,6 +176,7 @@ fn member(machine: &Machine, remediated: &BTreeSet<String>) -> Member {
         host,
         deleting,
         available,
+        condemned,
         ..Member::default()
     }
 }

@@ -37,7 +37,8 @@ impl Look<'_> {
         let mut out: Vec<_> = seated.map(|permit| format!("Machine/{}", permit.machine)).collect();
         let mut remedy = "wait, or raise the policy's budget";
         if out.len() < self.facts.budget && member.serves() {
-            out = self.facts.pools.iter().flat_map(|it| self.out_of(it, member, excused(it))).collect();
+            out =
+                self.facts.pools.iter().flat_map(|it| self.out_of(it, (pool, member), excused(it))).collect();
             remedy = "wait; or mend or delete what is down, or raise the policy's budget";
         }
         if out.len() < self.facts.budget {
@@ -68,7 +69,7 @@ impl Look<'_> {
     }
 
     /// What a pool has out for any cause, but for `candidate`.
-    fn out_of(&self, pool: &Pool, candidate: &Member, excused: bool) -> Vec<String> {
+    fn out_of(&self, pool: &Pool, (own, candidate): (&Pool, &Member), excused: bool) -> Vec<String> {
         let promised = |member: &Member| {
             member != candidate && self.step.ledger.permit(&member.name).is_some_and(|it| self.is_out(it))
         };
@@ -80,8 +81,15 @@ impl Look<'_> {
             spare -= usize::from(is_spare);
             is_spare
         };
-        let down =
-            pool.members.iter().filter(|member| (!member.serves() || promised(member)) && !is_spare(member));
+        // No worker is remediated until the control plane has reached its version.
+        let moves =
+            !pool.control_plane && own.control_plane && own.staying().any(|it| it.version != own.version);
+        let is_excused = |member: &Member| moves && member.condemned && member.kept.is_none();
+        let down = pool
+            .members
+            .iter()
+            .filter(|member| (!member.serves() || promised(member)) && !is_excused(member));
+        let down = down.filter(|member| !is_spare(member));
         let missing = if excused { 0 } else { pool.replicas.saturating_sub(pool.members.len()) };
         let empty =
             std::iter::repeat_n(format!("an empty place in {}", pool.title), missing.min(self.facts.budget));

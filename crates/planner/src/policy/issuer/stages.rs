@@ -9,6 +9,8 @@ use crate::{Blocker, Code, words};
 
 /// A stage that has waited longer than this since its snapshot begins with another.
 const SNAPSHOT_LASTS: SignedDuration = SignedDuration::from_mins(15);
+/// Creation times are in whole seconds.
+const TICK: SignedDuration = SignedDuration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SnapshotOrder {
@@ -35,7 +37,7 @@ impl Stage {
         Some(Self {
             fingerprint: pool.fingerprint.clone(),
             since: now,
-            after: youngest.or(known.filter(|_| owed).map(|known| known.after))?,
+            after: youngest.or_else(|| known.filter(|_| owed).map(|known| later(known.after, TICK)))?,
             aborted: known.is_some_and(|known| known.aborted),
             ..Self::default()
         })
@@ -92,7 +94,7 @@ impl<'a> Look<'a> {
                 self.step.spent.extend(pool.approved.then(|| pool.title.clone()));
             } else if let Some((stage, youngest)) = ledger.stages.get_mut(&pool.title).zip(youngest) {
                 // Kept machines may stay for months, and a host that dies meanwhile says nothing of the spec.
-                stage.after = later(youngest, SignedDuration::from_secs(1));
+                stage.after = later(youngest, TICK);
             }
         }
     }

@@ -128,8 +128,11 @@ fn leaves_room(world: &World, budget: usize) -> Verdict {
     let going = ledger.permits.iter().filter(|permit| permit.may_remove).map(|permit| &permit.machine);
     let serves = |machine: &Machine| available(machine) && machine.reboot != Some(Reboot::Begun);
     let going: Vec<_> = going.filter(|name| world.machines.get(*name).is_some_and(serves)).collect();
-    let lacking = |(_, replicas, machines): (_, usize, Vec<(_, &Machine)>)| {
-        replicas.min(machines.len()).saturating_sub(machines.iter().filter(|(_, it)| serves(it)).count())
+    // A worker that has been given up cannot be replaced until the control plane has rolled.
+    let plane_goes = going.iter().all(|name| world.machines[*name].owner == Owner::ControlPlane);
+    let lacking = |(pool, replicas, machines): (Option<_>, usize, Vec<(_, &Machine)>)| {
+        let is_fine = |it: &Machine| serves(it) || (plane_goes && pool.is_some() && it.condemned);
+        replicas.min(machines.len()).saturating_sub(machines.iter().filter(|(_, it)| is_fine(it)).count())
     };
     let down: usize = pools(world).map(lacking).sum();
     if !going.is_empty() && down + going.len() > budget {

@@ -193,3 +193,16 @@ fn after_a_move_no_old_machine_passes_for_a_replacement() {
     site.pass(1).wipe("a1").create("a4");
     assert_eq!(site.ledger.permit("a1").unwrap().progress.replacement.as_deref(), Some("a4"));
 }
+
+#[test]
+fn a_dead_worker_whose_remediation_waits_for_the_control_plane_does_not_hold_it_up() {
+    let mut site = Site::new(json!({}));
+    site.edit("c", "new").pool("c").version = Some("v1.34.3".into());
+    site.member("a1").available = false;
+    assert_eq!(site.roll("c1"), Err(BudgetSpent), "it may yet come back");
+    site.member("a1").condemned = true;
+    let mut same_version = site.clone();
+    same_version.pool("c").version = None;
+    assert_eq!(same_version.look().answer("c1"), Err(BudgetSpent));
+    assert_eq!(site.look().answer("c1"), Ok(()));
+}
