@@ -107,6 +107,9 @@ impl Session {
             call("list Events", api.list(&ListParams::default().fields("type=Warning"))).await?.items;
         events
             .retain(|it| it.involved_object.name.as_ref().is_some_and(|name| name.starts_with(&launch.name)));
+        // These come last, and say only that it has failed.
+        events
+            .retain(|it| !matches!(it.reason.as_deref(), Some("DeadlineExceeded" | "BackoffLimitExceeded")));
         events.sort_by_key(|event| event.creation_timestamp());
         Ok(events)
     }

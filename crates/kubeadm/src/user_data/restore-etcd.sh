@@ -21,10 +21,20 @@ kube() { kubectl --kubeconfig "$kubernetes/admin.conf" --request-timeout 20s "$@
 # in_image PROGRAM ARGUMENT...: the image's own programs are of the version that will run.
 in_image() {
   if [ -n "$(ctr --namespace k8s.io images list --quiet "name==\"$image\"" 2>/dev/null)" ]; then
-    ctr --namespace k8s.io run --rm --mount "type=bind,src=$work,dst=$work,options=rbind:rw" "$image" refit-restore "$@"
+    from_mounted_image "$@"
   else
     podman run --rm --network none --security-opt label=disable --volume "$work:$work" --entrypoint= "$image" "$@"
   fi
+}
+# They are static, and `ctr run` would ignore how the kubelet's runtime is set up.
+from_mounted_image() {
+  root=$(mktemp -d) && ctr --namespace k8s.io images mount "$image" "$root" >/dev/null || return
+  program=$root/usr/local/bin/$1
+  shift
+  "$program" "$@"
+  status=$?
+  ctr --namespace k8s.io images unmount --rm "$root" >/dev/null && rmdir "$root"
+  return $status
 }
 on_host() { "$@"; }
 

@@ -15,7 +15,14 @@ const URL: &str = "https://store/a?b=$(touch${IFS}pwned)&c=`id`;'{{x}}'#{%y%}&1"
 
 /// Functions, since a program that was just written cannot be run while another test forks.
 const HOST: &str = r#"
-log() { echo "$*" >>"$HOME/calls"; }
+shared='log() { echo "$*" >>"$HOME/calls"; }
+tool() {
+  case " $TOOLS " in *" $1 "*) ;; *) return 127 ;; esac
+  [ "$4" != --help ] || { echo --bump-revision; return; }
+  log "$@"
+  mkdir -p "$6/member" && cp "$4" "$6/member/db"
+}'
+eval "$shared"
 sleep() { :; }
 systemctl() { log systemctl "$@"; }
 podman() { return 127; }
@@ -32,20 +39,18 @@ curl() {
   cp "$HOME/sealed" "$output"
 }
 kubectl() { log kubectl "$5"; [ "$5" != get ] || echo "$NODE_CREATED"; }
-tool() {
-  case " $TOOLS " in *" $1 "*) ;; *) return 127 ;; esac
-  [ "$4" != --help ] || { echo --bump-revision; return; }
-  log "$@"
-  mkdir -p "$6/member" && cp "$4" "$6/member/db"
-}
 etcdutl() { tool host/etcdutl "$@"; }
 etcdctl() { tool host/etcdctl "$@"; }
 ctr() {
-  [ "$3" != images ] || { echo r/etcd:1; return; }
-  shift 8
-  program=$1
-  shift
-  tool "image/$program" "$@"
+  case $4 in
+    list) echo r/etcd:1 ;;
+    unmount) rm -r "$6/usr" ;;
+    mount)
+      mkdir -p "$6/usr/local/bin"
+      for each in "$6/usr/local/bin/etcdutl" "$6/usr/local/bin/etcdctl"; do
+        printf '#!/bin/sh\n%s\ntool image/%s "$@"\n' "$shared" "${each##*/}" >"$each" && chmod +x "$each"
+      done
+  esac
 }
 set -- config kubeadm init --config config
 . "$0"
