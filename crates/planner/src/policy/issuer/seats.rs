@@ -24,21 +24,31 @@ impl Look<'_> {
     }
 
     pub(super) fn room(&self, pool: &Pool, member: &Member, need: Need) -> Result<(), Blocker> {
-        // Otherwise the control plane and such a pool would wait for each other.
-        let excused = |other: &Pool| pool.control_plane && other.awaits_control_plane;
-        let is_excused = |permit: &Permit| {
+        // No worker is replaced until the control plane has reached its version, so each would wait for the other.
+        // That excuses all but refit's own doing.
+        let moves = pool.staying().any(|it| it.version != pool.version);
+        let excused = |other: &Pool| {
+            pool.control_plane && !other.control_plane && (moves || other.awaits_control_plane)
+        };
+        let is_stranded = |permit: &Permit| {
             self.facts.pool(&permit.owner).is_some_and(|other| {
-                excused(other) && other.member(&permit.machine).or(permit.replacement(other)).is_none()
+                let needs_another = permit.replacement(other).is_none_or(|new| new.outdated || new.condemned);
+                excused(other) && other.member(&permit.machine).is_none() && needs_another
             })
         };
         let others = self.step.ledger.permits.iter().filter(|permit| permit.machine != member.name);
-        let seated = others.filter(|it| self.is_seated(it, pool, need) && !is_excused(it));
+        let seated = others.filter(|it| self.is_seated(it, pool, need));
         let seated = seated.filter(|permit| !self.is_in_the_way((pool, member), permit));
+        let mut remedy = match seated.clone().any(is_stranded) {
+            true => {
+                "a worker's place cannot be filled until the control plane has rolled: raise the policy's budget, \
+                     or take the control plane's change back until it has been"
+            }
+            false => "wait, or raise the policy's budget",
+        };
         let mut out: Vec<_> = seated.map(|permit| format!("Machine/{}", permit.machine)).collect();
-        let mut remedy = "wait, or raise the policy's budget";
         if out.len() < self.facts.budget && member.serves() {
-            out =
-                self.facts.pools.iter().flat_map(|it| self.out_of(it, (pool, member), excused(it))).collect();
+            out = self.facts.pools.iter().flat_map(|it| self.out_of(it, member, excused(it))).collect();
             remedy = "wait; or mend or delete what is down, or raise the policy's budget";
         }
         if out.len() < self.facts.budget {
@@ -69,7 +79,7 @@ impl Look<'_> {
     }
 
     /// What a pool has out for any cause, but for `candidate`.
-    fn out_of(&self, pool: &Pool, (own, candidate): (&Pool, &Member), excused: bool) -> Vec<String> {
+    fn out_of(&self, pool: &Pool, candidate: &Member, excused: bool) -> Vec<String> {
         let promised = |member: &Member| {
             member != candidate && self.step.ledger.permit(&member.name).is_some_and(|it| self.is_out(it))
         };
@@ -81,10 +91,7 @@ impl Look<'_> {
             spare -= usize::from(is_spare);
             is_spare
         };
-        // No worker is remediated until the control plane has reached its version.
-        let moves =
-            !pool.control_plane && own.control_plane && own.staying().any(|it| it.version != own.version);
-        let is_excused = |member: &Member| moves && member.condemned && member.kept.is_none();
+        let is_excused = |member: &Member| excused && member.condemned && member.kept.is_none();
         let down = pool
             .members
             .iter()

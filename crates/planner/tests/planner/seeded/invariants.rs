@@ -103,7 +103,12 @@ impl Judge {
                 }
             }
             Event::Mend(_) | Event::Election(_) | Event::AddHost | Event::Crash => {}
-            Event::Govern(_) | Event::Hold(..) | Event::Sicken(_) | Event::Retry | Event::Wait(_) => {}
+            Event::Govern(_)
+            | Event::RaiseBudget
+            | Event::Hold(..)
+            | Event::Sicken(_)
+            | Event::Retry
+            | Event::Wait(_) => {}
         }
     }
 

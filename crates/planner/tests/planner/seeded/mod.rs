@@ -25,7 +25,7 @@ fn explore(members: usize, external_etcd: bool) {
 fn explore_under(budget: usize) {
     let peak = play(DEFAULT_GOVERNED_SEEDS, |seed| Run::governed(seed, budget));
     assert!(
-        peak == budget || setting("REFIT_MODEL_SEED").is_some(),
+        peak >= budget || setting("REFIT_MODEL_SEED").is_some(),
         "no run had more than {peak} out at once"
     );
 }

@@ -25,6 +25,7 @@ pub enum Event {
     Crash,
     /// A policy with this budget arrives.
     Govern(usize),
+    RaiseBudget,
     Hold(String, bool),
     /// A health check wants its host rebooted.
     Sicken(String),
@@ -48,6 +49,7 @@ impl Event {
             Self::AddHost => world.add_host(),
             Self::Crash => world.crash(),
             Self::Govern(budget) => world.governance = Some(Governance::new(*budget)),
+            Self::RaiseBudget => world.governance.as_mut().unwrap().budget += 1,
             Self::Hold(name, held) => world.machines.get_mut(name).unwrap().held = *held,
             Self::Sicken(name) => world.machines.get_mut(name).unwrap().reboot = Some(Reboot::Wanted),
             Self::Retry => world.governance.as_mut().unwrap().retries += 1,
@@ -221,6 +223,7 @@ pub fn remedy(world: &World, blocker: &Blocker) -> Option<Event> {
             let machine = blocker.object.strip_prefix("Machine/")?;
             causes.iter().any(|cause| blocker.message.contains(cause)).then(|| Event::Acquit(machine.into()))
         }
+        Code::BudgetSpent => blocker.remedy.contains("cannot be filled").then_some(Event::RaiseBudget),
         Code::OnDelete => {
             let pool = blocker.object.strip_prefix("MachineDeployment/")?;
             let pool_spec = spec.pools.get(pool).filter(|pool| pool.strategy == Strategy::OnDelete)?;

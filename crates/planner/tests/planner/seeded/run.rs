@@ -1,6 +1,7 @@
 //! One seed's run: a cluster is founded, troubled for a while, and then left to reach its spec.
 
 use fastrand::Rng;
+use refit_planner::deployment::Strategy;
 use refit_planner::model::{Action, Controller, World, Write};
 use refit_planner::policy::{Ledger, Permit};
 
@@ -46,6 +47,11 @@ impl Run {
         for name in ["blue", "green", "red"].into_iter().take(rng.usize(2..=3)) {
             spec.pools.insert(name.into(), operator::pool(&mut rng));
         }
+        // With narrow pools alone, a larger budget would hardly ever be what limits.
+        if let Some(blue) = spec.pools.get_mut("blue").filter(|_| seed.is_multiple_of(2)) {
+            blue.replicas = budget + 2;
+            blue.strategy = Strategy::RollingUpdate { max_surge: 0, max_unavailable: blue.replicas };
+        }
         let needed = members + spec.pools.values().map(|pool| pool.replicas).sum::<usize>();
         let mut run = Self::of(World::new(spec, needed + rng.usize(0..=3)), rng);
         run.speeds.extend([1.0; KINDS_UNDER_A_POLICY]);
@@ -63,6 +69,12 @@ impl Run {
     pub fn play(&mut self) -> Verdict {
         let from_rest = self.rng.u8(0..4) > 0;
         while (from_rest || !self.world.initialized) && self.step()? {}
+        if self.world.governance.is_some() {
+            // So that the troubles meet a rollout.
+            let mut spec = self.world.spec.clone();
+            spec.pools.values_mut().take(1).for_each(|pool| pool.template.image = "first".into());
+            self.suffer(Event::Edit(spec));
+        }
         for _ in 0..self.rng.usize(1..=12) {
             let event = operator::trouble(&mut self.rng, &self.world, self.judge.history());
             self.suffer(event);

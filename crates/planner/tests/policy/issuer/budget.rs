@@ -109,12 +109,17 @@ fn a_broken_replacement_of_a_remediation_goes_on_the_same_seat() {
 }
 
 #[test]
-fn places_that_wait_for_the_control_plane_do_not_hold_it_up() {
+fn a_place_that_waits_for_the_control_plane_holds_it_up_only_if_refit_has_emptied_it() {
     let mut site = Site::new(json!({}));
-    assert_eq!(site.edit("a", "new").roll("a1"), Ok(()));
     assert_eq!(site.wipe("a1").edit("c", "new").roll("c1"), Err(BudgetSpent));
     site.pool("a").awaits_control_plane = true;
     assert_eq!(site.look().answer("c1"), Ok(()));
+
+    let mut site = Site::new(json!({}));
+    assert_eq!(site.edit("a", "new").roll("a1"), Ok(()));
+    site.wipe("a1").pool("a").awaits_control_plane = true;
+    assert_eq!(site.edit("c", "new").roll("c1"), Err(BudgetSpent));
+    assert!(site.ledger.waiting["c"].remedy.contains("cannot be filled until the control plane has rolled"));
 }
 
 #[test]
