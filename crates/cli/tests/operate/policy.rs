@@ -1,7 +1,7 @@
 //! `status`, `apply` and the commands that steer, under a policy. The tests write the ledger, as its issuer would.
 
 use k8s_openapi::jiff::Timestamp;
-use refit_api::keys::annotation::{APPROVED, ASKS, LEDGER, RETRY, TURNS};
+use refit_api::keys::annotation::{ABORTED_RUN, APPROVED, ASKS, LEDGER, RETRY, TURNS};
 use refit_api::keys::label;
 use refit_api::upgrade::Phase;
 use refit_planner::policy::{self, FleetHalt, Ledger, Permit, Reason, Run, Turns};
@@ -259,4 +259,23 @@ fn apply_follows_through_the_policys_waits_until_it_halts() {
         &apply.end(),
         &["has halted", "Cause:     HookFailed", "`refit retry prod -n metal3`", "[exit 3]"],
     );
+}
+
+#[test]
+fn an_abort_reaches_the_hooks_after_the_last_machine() {
+    let mut site = Site::settled();
+    assert_eq!(site.govern(json!({})).obey(Abort), [""; 0]);
+    assert_eq!(site.issue(running()).obey(Abort), [CLUSTER]);
+    let started = running().run.unwrap().started.to_string();
+    assert_eq!(site.get(CLUSTER)["metadata"]["annotations"][ABORTED_RUN], started);
+}
+
+#[test]
+fn a_clean_up_is_retried_though_the_aborted_pool_has_a_failed_machine() {
+    let mut site = rolling(json!({}));
+    site.create("w-c", 5).fail(5, "no such image").obey(Abort);
+    assert!(site.decide(Retry).is_err(), "a held pool would make no other machine");
+    let mut ledger = halted(Code::HookFailed, CLUSTER);
+    ledger.run.as_mut().unwrap().phase = policy::Phase::Aborted;
+    assert_eq!(site.issue(ledger).obey(Retry), [CLUSTER]);
 }

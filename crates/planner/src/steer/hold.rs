@@ -52,9 +52,16 @@ impl Scene<'_> {
         // Only hooks are left, so no owner's hold tells the issuer.
         if let Some(run) = self.begun_run().filter(|_| aborts && is_idle) {
             let (cluster, started) = (&*self.inventory.cluster, Some(run.started.to_string()));
-            let change =
-                || Change::of_cluster(cluster, "stop its last hooks", annotation::ABORTED_RUN, started);
-            decision.changes.extend((run.phase != policy::Phase::Aborted).then(change));
+            if run.phase != policy::Phase::Aborted
+                && cluster.annotations().get(annotation::ABORTED_RUN) != started.as_ref()
+            {
+                decision.changes.push(Change::of_cluster(
+                    cluster,
+                    "stop its last hooks",
+                    annotation::ABORTED_RUN,
+                    started,
+                ));
+            }
             is_idle = false;
         }
         if aborts && !is_idle {

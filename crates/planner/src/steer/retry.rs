@@ -17,10 +17,10 @@ impl Scene<'_> {
         let mut decision = self.pass_on(self.active, Command::Retry)?;
         let mut deletions = Vec::new();
         // After an abort it is the clean-up that is tried again, and the held owners stay as they are.
-        let run =
-            self.rules.as_ref().filter(|rules| rules.halt().is_some_and(|it| it.code == Code::HookFailed));
-        let cleans_up =
-            run.and_then(|it| it.ledger.run.as_ref()).is_some_and(|run| run.phase == Phase::Aborted);
+        let cleans_up = self.rules.as_ref().is_some_and(|Rules { ledger, .. }| {
+            ledger.halt.as_ref().is_some_and(|halt| halt.code == Code::HookFailed)
+                && ledger.run.as_ref().is_some_and(|run| run.phase == Phase::Aborted)
+        });
         for owner in self.owners.iter().filter(|_| !cleans_up) {
             let reported = owner.failed();
             for seat in self.seats_of(owner) {
