@@ -43,8 +43,6 @@ use refit_e2e::runner;
 const QUICK: &[&str] = &[
     "a6_a14_",
     "a7_a_surge_without",
-    "a9_a_minor",
-    "a15_workers_ahead",
     "a16_a_kubelet_of_another_minor",
     "a18_",
     "adoption_",
@@ -55,20 +53,18 @@ const QUICK: &[&str] = &[
     "b6_",
     "b8_",
     "b9_",
-    "b11_chain",
     "b13_",
     "b15_",
     "b16_",
+    "b18_",
     "b21_",
     "chain_of_two",
     "controls_a_direct",
-    "data_an_upgrade",
     "health_checks_reboot",
-    "marks_on_hosts",
-    "plan_names",
+    "hooks_and_gates",
     "roles_work",
     "settled_",
-    "snapshots_",
+    "snapshots_by_policy",
 ];
 
 fn main() -> Result<std::process::ExitCode> {

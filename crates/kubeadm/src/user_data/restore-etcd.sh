@@ -66,7 +66,7 @@ restore() {
   [ "$(sha256sum <"$work/snapshot.db")" = "$(setting sha256)  -" ] || die "the snapshot does not match its checksum"
 
   say "restoring with $tool ($place)"
-  $place $tool snapshot restore "$work/snapshot.db" --data-dir "$work/data" --name "$name" \
+  "$place" "$tool" snapshot restore "$work/snapshot.db" --data-dir "$work/data" --name "$name" \
     --initial-cluster "$name=$peer" --initial-advertise-peer-urls "$peer" --initial-cluster-token "$(setting id)" \
     --bump-revision "$(setting bump)" --mark-compacted </dev/null || die "$tool has failed"
   # A disk that is not cleaned with its host may hold the last of the old cluster.
