@@ -7,6 +7,7 @@ mod duration;
 mod keepalived;
 mod log;
 mod probe;
+mod update;
 mod vip;
 
 use std::io::{Write, stdout};
@@ -33,6 +34,8 @@ enum Command {
     KeepalivedConf(keepalived::Args),
     /// Print refit-agent-vip.service
     SystemdUnit,
+    /// Label this host's Node with its package updates, and apply them on the manager's permit
+    Update(update::Args),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -50,6 +53,7 @@ async fn run(command: Command) -> Result<()> {
     let print = |text: &str| Ok(stdout().write_all(text.as_bytes())?);
     match command {
         Command::Vip(args) => match vip::run(args).await? {},
+        Command::Update(args) => match update::run(args).await? {},
         Command::Probe(args) => probe::Probe::new(&args).ask().await,
         Command::KeepalivedConf(args) => print(&keepalived::render(&args)?),
         Command::SystemdUnit => print(include_str!("../../../templates/vip/refit-agent-vip.service")),

@@ -27,6 +27,19 @@ pub mod label {
     pub const JOB_ROLE: &str = "refit.cluster.x-k8s.io/job-role";
     /// Beside [`JOB_ROLE`]: the name of the hook or gate.
     pub const JOB_FOR: &str = "refit.cluster.x-k8s.io/job-for";
+
+    /// On a Node, from `refit-agent update` like those below: its operating system, such as `debian-13`.
+    pub const OS_RELEASE: &str = "refit.cluster.x-k8s.io/os-release";
+    pub const AGENT_VERSION: &str = "refit.cluster.x-k8s.io/agent-version";
+    /// How the last check for updates went: `ok`, `offline` or `failed`.
+    pub const UPDATE_CHECK: &str = "refit.cluster.x-k8s.io/update-check";
+    /// `true` or absent, like the next three.
+    pub const UPDATES_AVAILABLE: &str = "refit.cluster.x-k8s.io/updates-available";
+    pub const SECURITY_FIX: &str = "refit.cluster.x-k8s.io/security-fix";
+    pub const REBOOT_NEEDED: &str = "refit.cluster.x-k8s.io/reboot-needed";
+    pub const KUBERNETES_UPDATE: &str = "refit.cluster.x-k8s.io/kubernetes-update-available";
+    /// While an update is under way: when it began, in seconds since 1970.
+    pub const UPDATE_STARTED: &str = "refit.cluster.x-k8s.io/update-started";
 }
 
 pub mod annotation {
@@ -153,6 +166,12 @@ pub mod annotation {
     /// Internal. On a Node that refit cordoned because its kubelet is of the wrong minor.
     #[doc(hidden)]
     pub const CORDONED_FOR_VERSION: &str = "internal.refit.cluster.x-k8s.io/cordoned-for-version";
+    /// Internal. On a Node, from the manager: a [`crate::node_update::Permit`], as JSON.
+    #[doc(hidden)]
+    pub const UPDATE_PERMIT: &str = "internal.refit.cluster.x-k8s.io/update-permit";
+    /// Internal. On a Node, from its agent: a [`crate::node_update::Report`], as JSON.
+    #[doc(hidden)]
+    pub const UPDATE_REPORT: &str = "internal.refit.cluster.x-k8s.io/update-report";
 }
 
 pub mod finalizer {

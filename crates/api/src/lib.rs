@@ -27,6 +27,8 @@ pub mod host;
 pub mod ipam;
 pub mod keys;
 pub mod metal3;
+#[doc(hidden)]
+pub mod node_update;
 pub mod policy;
 #[doc(hidden)]
 pub mod unsupported;

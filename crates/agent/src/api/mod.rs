@@ -3,6 +3,7 @@
 //! Files are read anew for each connection: on first boot they do not exist yet, and later they are renewed.
 
 mod kubeconfig;
+pub mod own_node;
 mod url;
 
 use std::io;

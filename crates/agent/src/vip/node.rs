@@ -5,15 +5,15 @@ use std::convert::Infallible;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use http::Method;
-use http_body_util::BodyExt;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::sleep;
 
 use super::{Facts, Health, Shared};
-use crate::api::{self, Access, Caller, Connection, Url, within};
+use crate::api::own_node::{Event, Events, sign_in};
+use crate::api::{self, Access, Url, within};
 use crate::log::{Trouble, say};
 
 /// As in refit-api, which is too large to link for one name.
@@ -57,12 +57,6 @@ struct Spec {
     unschedulable: bool,
 }
 
-#[derive(Deserialize)]
-struct Event {
-    r#type: String,
-    object: Node,
-}
-
 impl Node {
     fn record(&self) -> Option<Record> {
         let text = self.metadata.annotations.get(ANNOTATION)?;
@@ -83,25 +77,15 @@ pub async fn follow(access: &Access, facts: &Shared) -> Infallible {
 
 async fn watch(access: &Access, facts: &Shared, trouble: &mut Trouble) -> Result<()> {
     let (mut connection, name) = within(DEADLINE, sign_in(access, access.local()?)).await?;
-    // With no resource version, a watch begins with the Node as it is now.
-    let seconds = WATCH.as_secs();
-    let path =
-        format!("/api/v1/nodes?watch=true&fieldSelector=metadata.name%3D{name}&timeoutSeconds={seconds}");
-    let mut body = within(DEADLINE, connection.call(Method::GET, &path, None)).await?;
-    let mut unread = Vec::new();
-    while let Some(frame) = body.frame().await {
-        unread.extend(frame?.into_data().unwrap_or_default());
-        while let Some(end) = unread.iter().position(|byte| *byte == b'\n') {
-            absorb(&serde_json::from_slice(&unread[..end])?, &name, facts)?;
-            unread.drain(..=end);
-            trouble.note(&Ok(()));
-        }
-        ensure!(unread.len() <= api::LARGEST_OBJECT, "an event is too large to be a Node");
+    let mut events = within(DEADLINE, Events::open(&mut connection, &name, WATCH)).await?;
+    while let Some(event) = events.next().await? {
+        absorb(&event, &name, facts)?;
+        trouble.note(&Ok(()));
     }
     Ok(())
 }
 
-fn absorb(event: &Event, name: &str, facts: &Shared) -> Result<()> {
+fn absorb(event: &Event<Node>, name: &str, facts: &Shared) -> Result<()> {
     let (cordoned, state) = match event.r#type.as_str() {
         "ADDED" | "MODIFIED" if event.object.spec.unschedulable => (true, "cordoned"),
         "ADDED" | "MODIFIED" => (false, "no longer cordoned"),
@@ -152,19 +136,4 @@ async fn write_record(access: &Access, server: Url, facts: &Shared) -> Result<()
     }
     facts.update(|facts| facts.recorded = actual);
     Ok(())
-}
-
-/// Connects as the kubelet, and asks which Node that is: it need not be named after the host.
-async fn sign_in(access: &Access, server: Url) -> Result<(Connection, String)> {
-    let mut connection = access.connect(server, Caller::Kubelet).await?;
-    let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-    let path = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
-    let answer = api::collect(connection.call(Method::POST, path, Some(review)).await?).await?;
-    let answer: Value = serde_json::from_slice(&answer)?;
-    let user = answer["status"]["userInfo"]["username"].as_str().unwrap_or_default();
-    let is_name = |name: &&str| name.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
-    let name = user.strip_prefix("system:node:").filter(is_name).with_context(|| {
-        format!("{} signs in as {user:?}; give --kubeconfig the kubelet's", access.kubeconfig.display())
-    })?;
-    Ok((connection, name.into()))
 }
