@@ -17,7 +17,7 @@ lab: ## Create that cluster and keep it up for kubectl, until Ctrl-C
 	@$(DEMO) --keep
 
 test: ## Run unit tests, model tests and the scenarios on simulated hosts; needs no root; QUICK=1 for fewer scenarios
-	@hack/provide.sh packages age curl
+	@hack/provide.sh packages age curl apt dpkg zypper dnf rpm createrepo-c util-linux
 	age=$$(hack/provide.sh age) && PATH="$$age:$$PATH" REFIT_QUICK=$(QUICK) $(CARGO) test --workspace --no-fail-fast
 
 e2e: ## Run the lab scenarios on real hosts, as root; SCENARIO=word picks those with that in their names
@@ -48,7 +48,7 @@ lint: ## Run rustfmt, clippy and shellcheck
 	@hack/provide.sh packages shellcheck
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets -- -D warnings
-	shellcheck hack/*.sh crates/kubeadm/src/user_data/*.sh e2e/src/lab/*.sh .ci/run
+	shellcheck hack/*.sh crates/agent/src/update/*.sh crates/agent/tests/agent/update/*.sh crates/kubeadm/src/user_data/*.sh e2e/src/lab/*.sh .ci/run
 
 generate: ## Rewrite config/ and the generated files of templates/ from the code
 	$(CARGO) build --quiet --workspace --example generate

@@ -39,6 +39,8 @@ architecture() {
 installed() {
   case $1 in
     iproute2) has ip ;;
+    createrepo-c) has createrepo_c ;;
+    rpm) has rpm && has rpmbuild ;;
     util-linux) has flock && has unshare && has nsenter ;;
     python3-yaml) python3 -c 'import yaml' 2>/dev/null || /usr/bin/python3 -c 'import yaml' 2>/dev/null ;;
     debian-archive-keyring) [[ -e /usr/share/keyrings/debian-archive-keyring.gpg ]] ;;

@@ -22,10 +22,11 @@ impl Kernels {
             let entries = fs::read_dir(host.path(folder)).into_iter().flatten().flatten();
             entries.filter_map(|entry| entry.file_name().into_string().ok())
         };
-        let in_boot = names("/boot")
-            .filter_map(|file| Some(file.strip_prefix("vmlinuz-").or(file.strip_prefix("Image-"))?.to_owned()));
-        let with_modules =
-            names("/usr/lib/modules").filter(|release| host.has(&format!("/usr/lib/modules/{release}/vmlinuz")));
+        let in_boot = names("/boot").filter_map(|file| {
+            Some(file.strip_prefix("vmlinuz-").or(file.strip_prefix("Image-"))?.to_owned())
+        });
+        let with_modules = names("/usr/lib/modules")
+            .filter(|release| host.has(&format!("/usr/lib/modules/{release}/vmlinuz")));
         Ok(Self { running: host.running_kernel()?, installed: in_boot.chain(with_modules).collect() })
     }
 

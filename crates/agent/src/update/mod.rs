@@ -74,6 +74,7 @@ pub async fn run(args: Args) -> Result<Infallible> {
     let host = Host::at(&args.root)?;
     let backend = args.backend.map_or_else(|| Backend::of(&host), Ok)?;
     let store = Store::open(absolute(&args.state_dir)?)?;
-    let access = Access { health_url: None, ca_file: args.ca_file.clone(), kubeconfig: args.kubeconfig.clone() };
+    let access =
+        Access { health_url: None, ca_file: args.ca_file.clone(), kubeconfig: args.kubeconfig.clone() };
     Rounds::new(&args, &access, &host, &store, backend).run().await
 }

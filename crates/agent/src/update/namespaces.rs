@@ -21,7 +21,9 @@ const NAMESPACES: [(&str, CloneFlags); 4] = [
 pub fn enter_host() -> Result<()> {
     NAMESPACES.into_iter().try_for_each(|(name, kind)| {
         enter(name, kind).with_context(|| {
-            format!("cannot enter the host's {name} namespace; the pod must be privileged, root, and have hostPID")
+            format!(
+                "cannot enter the host's {name} namespace; the pod must be privileged, root, and have hostPID"
+            )
         })
     })
 }

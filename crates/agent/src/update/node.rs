@@ -98,7 +98,8 @@ impl Visit {
         if write == Write::IfUnchanged {
             metadata["resourceVersion"] = self.node.metadata.resource_version.as_str().into();
         }
-        let patch = call(&mut self.connection, Method::PATCH, &self.name, Some(json!({"metadata": metadata})));
+        let patch =
+            call(&mut self.connection, Method::PATCH, &self.name, Some(json!({"metadata": metadata})));
         let name = &self.name;
         let stored = within(DEADLINE, patch).await.with_context(|| format!("cannot write to Node {name}"))?;
         // Without the pause that follows an error, the agent would write again at once, and for ever.

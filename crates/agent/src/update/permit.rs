@@ -61,7 +61,9 @@ fn go_on(update: &Update, permit: Option<Permit>, here: Here) -> Verdict {
     match (here.voids(&update.permit), permit.filter(|permit| is_for(update, permit))) {
         (Some(cause), _) => Verdict::Abandon(cause),
         (None, None) => Verdict::Abandon("the permit was withdrawn"),
-        (None, Some(Permit { leave: Leave::Apply, .. })) if update.phase == Phase::Downloaded => Verdict::Apply,
+        (None, Some(Permit { leave: Leave::Apply, .. })) if update.phase == Phase::Downloaded => {
+            Verdict::Apply
+        }
         (None, Some(_)) => Verdict::CarryOn,
     }
 }
@@ -85,7 +87,10 @@ fn objection(permit: &Permit, here: Here, last: Option<&Update>) -> Option<&'sta
 
 fn read(annotation: &str) -> Result<Permit, String> {
     let permit: Permit = serde_json::from_str(annotation).map_err(|error| {
-        format!("cannot read the permit: {}; is the agent older than the manager?", one_line(&error.to_string()))
+        format!(
+            "cannot read the permit: {}; is the agent older than the manager?",
+            one_line(&error.to_string())
+        )
     })?;
     // It becomes part of a folder's name.
     let plain = permit.id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');

@@ -64,8 +64,10 @@ impl Program {
         command.args(&self.args).envs(self.env.iter().cloned()).stdin(Stdio::null()).kill_on_drop(true);
         let output = within(self.deadline, async { Ok(command.output().await?) }).await;
         let output = output.with_context(|| format!("cannot run {}", self.name))?;
-        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        let code = output.status.code().with_context(|| format!("{} ended with {}", self.name, output.status))?;
+        let [out, err] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let code =
+            output.status.code().with_context(|| format!("{} ended with {}", self.name, output.status))?;
         self.judge(code, &format!("{out}\n{err}"))?;
         Ok((out, err))
     }

@@ -55,7 +55,9 @@ impl Steps<'_> {
 
         // Together, as they may depend on each other; then singly, as repositories drop some old versions.
         let groups = [&older, &added].into_iter().flat_map(|group| {
-            [group.as_slice()].into_iter().chain(group.iter().filter(|_| group.len() > 1).map(slice::from_ref))
+            [group.as_slice()]
+                .into_iter()
+                .chain(group.iter().filter(|_| group.len() > 1).map(slice::from_ref))
         });
         let mut installed = self.packages.installed().await?;
         for batch in [undo.as_slice()].into_iter().chain(groups) {

@@ -47,7 +47,13 @@ struct Troubles {
 }
 
 impl<'a> Rounds<'a> {
-    pub fn new(args: &'a Args, access: &'a Access, host: &'a Host, store: &'a Store, backend: Backend) -> Self {
+    pub fn new(
+        args: &'a Args,
+        access: &'a Access,
+        host: &'a Host,
+        store: &'a Store,
+        backend: Backend,
+    ) -> Self {
         Self {
             args,
             access,
@@ -119,13 +125,17 @@ impl<'a> Rounds<'a> {
         match permit::judge(visit.node.permit(), here, update.as_ref()) {
             Verdict::CarryOn => {}
             Verdict::Refuse(why) => refusal = Some(report::refusing(why)),
-            Verdict::Begin(permit) => update = Some(self.record(Update::begin(permit, self.backend, update))?),
+            Verdict::Begin(permit) => {
+                update = Some(self.record(Update::begin(permit, self.backend, update))?)
+            }
             Verdict::Abandon(why) => {
                 update = update.map(|it| self.record(it.enter(Phase::Abandoned).saying(why))).transpose()?;
             }
             // The Node hears of it first, and only if the permit still stands. So a manager that withdraws the
             // permit from a Node which reports `Downloaded` knows that nothing will be installed.
-            Verdict::Apply => (update, write) = (update.map(|it| it.enter(Phase::Installing)), Write::IfUnchanged),
+            Verdict::Apply => {
+                (update, write) = (update.map(|it| it.enter(Phase::Installing)), Write::IfUnchanged)
+            }
         }
         let own = update.as_ref().filter(|update| update.permit.node_uid == visit.node.uid());
         let report = refusal.or(own.map(|update| report::of(update, self.stuck.as_deref())));

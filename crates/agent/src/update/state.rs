@@ -103,7 +103,8 @@ impl Store {
             DirBuilder::new().recursive(true).mode(0o700).create(folder.join("updates"))?;
             File::create(folder.join("update.lock"))
         };
-        let lock = open().with_context(|| format!("cannot write in {}; change --state-dir", folder.display()))?;
+        let lock =
+            open().with_context(|| format!("cannot write in {}; change --state-dir", folder.display()))?;
         lock.try_lock()
             .with_context(|| format!("another updater uses {}; run only one on a host", folder.display()))?;
         Ok(Self { folder, _lock: lock })
@@ -142,7 +143,10 @@ impl Store {
     }
 
     pub fn save(&self, update: &Update) -> Result<()> {
-        durable::write(&self.file(), &serde_json::to_vec_pretty(&json!({"format": FORMAT, "update": update}))?)
+        durable::write(
+            &self.file(),
+            &serde_json::to_vec_pretty(&json!({"format": FORMAT, "update": update}))?,
+        )
     }
 
     /// Removes the folders of the oldest updates. One that will not go only takes up room.

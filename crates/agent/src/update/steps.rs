@@ -43,7 +43,9 @@ impl Steps<'_> {
             Phase::Rebooting => self.reboot(update).await,
             Phase::Verifying => self.verify(update).await.context("cannot verify the update"),
             Phase::Restoring => self.restore(update).await.context("cannot restore the host"),
-            Phase::Downloaded | Phase::Succeeded | Phase::Failed | Phase::Abandoned | Phase::Refused => Ok(update),
+            Phase::Downloaded | Phase::Succeeded | Phase::Failed | Phase::Abandoned | Phase::Refused => {
+                Ok(update)
+            }
         }
     }
 
@@ -112,7 +114,8 @@ impl Steps<'_> {
         self.count_attempt(update)?;
         self.repair().await;
         let installed = self.packages.installed().await?;
-        let left: Vec<_> = update.changes.iter().filter(|change| !change.is_done(&installed)).cloned().collect();
+        let left: Vec<_> =
+            update.changes.iter().filter(|change| !change.is_done(&installed)).cloned().collect();
         self.packages.prepare(&left, &update.changes).await?;
         Ok(left)
     }
@@ -142,10 +145,13 @@ impl Steps<'_> {
             }
             if asked.is_some() && since.elapsed() >= self.args.reboot_timeout {
                 let cause = format!("the host did not reboot: its boot ID is still {boot_id}");
-                return Ok(fail(update, match asked {
-                    Some(Err(refusal)) => Error::context(refusal, cause),
-                    _ => Error::msg(cause),
-                }));
+                return Ok(fail(
+                    update,
+                    match asked {
+                        Some(Err(refusal)) => Error::context(refusal, cause),
+                        _ => Error::msg(cause),
+                    },
+                ));
             }
             if !matches!(asked, Some(Ok(_))) {
                 let answer = Program::new("systemctl").words("reboot").run().await;

@@ -40,7 +40,8 @@ impl Transaction {
 
     /// Runs `program` to its end. An error means that it was not seen to end; [`Self::verdict`] tells the rest.
     pub async fn run(&self, program: &Program) -> Result<()> {
-        let (script, status) = (self.stem.with_file_name("transaction.sh"), self.stem.with_extension("status"));
+        let (script, status) =
+            (self.stem.with_file_name("transaction.sh"), self.stem.with_extension("status"));
         durable::write(&script, include_bytes!("transaction.sh"))?;
         if let Err(error) = fs::remove_file(&status)
             && error.kind() != ErrorKind::NotFound
@@ -49,7 +50,11 @@ impl Transaction {
         }
         // With the agent's PATH, so that the program is the very one that rehearsed.
         let path = std::env::var("PATH").map(|path| ("PATH", path));
-        let env = program.env.iter().chain(path.as_ref().ok()).map(|(name, value)| format!("--setenv={name}={value}"));
+        let env = program
+            .env
+            .iter()
+            .chain(path.as_ref().ok())
+            .map(|(name, value)| format!("--setenv={name}={value}"));
         let wrapper = ["/bin/sh".into(), script.display().to_string(), self.stem.display().to_string()];
         let line = wrapper.into_iter().chain([program.name.into()]).chain(program.args.iter().cloned());
         let unit = Program::new("systemd-run")

@@ -2,8 +2,10 @@
 #![cfg(test)]
 
 mod host;
+mod patch;
 mod priority;
 mod probe;
 mod server;
 mod service;
 mod templates;
+mod update;

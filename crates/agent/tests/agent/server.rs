@@ -61,6 +61,9 @@ pub struct State {
     pub probes: usize,
     /// Each value that the annotation was patched to.
     pub records: Vec<String>,
+    pub patches: Vec<Value>,
+    /// Changes the Node just before the next patch arrives.
+    pub rival: Option<fn(&mut Value)>,
 }
 
 #[derive(Clone)]
@@ -146,16 +149,26 @@ impl Server {
             _ if line == format!("GET /api/v1/nodes/{NODE}") => {
                 self.node.borrow().to_string().into_response()
             }
-            _ if line == format!("PATCH /api/v1/nodes/{NODE}") => {
-                let patch: Value =
-                    serde_json::from_slice(&to_bytes(Body::new(body), 999).await.unwrap()).unwrap();
-                let annotations = &patch["metadata"]["annotations"];
-                self.state.lock().records.push(annotations[annotation::VIP].as_str().unwrap().into());
-                self.node.send_modify(|node| node["metadata"]["annotations"] = annotations.clone());
-                "{}".into_response()
-            }
+            _ if line == format!("PATCH /api/v1/nodes/{NODE}") => self
+                .patch(serde_json::from_slice(&to_bytes(Body::new(body), 1 << 20).await.unwrap()).unwrap()),
             _ => StatusCode::NOT_FOUND.into_response(),
         }
+    }
+
+    fn patch(&self, patch: Value) -> Response {
+        let mut state = self.state.lock();
+        let mut outcome = Ok(());
+        self.node.send_modify(|node| {
+            if let Some(rival) = state.rival.take() {
+                rival(node);
+            }
+            outcome = crate::patch::as_kubelet(node, &patch);
+        });
+        if outcome.is_ok() {
+            state.records.extend(patch["metadata"]["annotations"][annotation::VIP].as_str().map(Into::into));
+            state.patches.push(patch);
+        }
+        outcome.map(|()| self.node.borrow().to_string()).into_response()
     }
 
     fn events(&self) -> Response {

@@ -30,7 +30,8 @@ pub async fn installed() -> Result<Inventory> {
     let mut inventory = Inventory::default();
     for line in Program::new("dpkg-query").args(["--show", format]).run().await?.lines() {
         let [name, arch, status, version] = line.split(' ').collect::<Vec<_>>()[..] else { continue };
-        let name = if ["all", native.trim()].contains(&arch) { name.into() } else { format!("{name}:{arch}") };
+        let name =
+            if ["all", native.trim()].contains(&arch) { name.into() } else { format!("{name}:{arch}") };
         match status {
             "not-installed" | "config-files" => {}
             "installed" => inventory.add(name, version),
@@ -45,7 +46,10 @@ pub async fn offer(host: &Host, scratch: &Path) -> Result<Offer> {
     let patterns = KUBERNETES.map(|start| format!("{start}*")).join(" ");
     let own = host.read_first(&["/etc/apt/preferences"])?;
     let pins = scratch.join("apt-preferences");
-    durable::write(&pins, format!("Package: {patterns}\nPin: version *\nPin-Priority: -1\n\n{own}").as_bytes())?;
+    durable::write(
+        &pins,
+        format!("Package: {patterns}\nPin: version *\nPin-Priority: -1\n\n{own}").as_bytes(),
+    )?;
     // Unlike dist-upgrade, this never removes a package.
     let upgrade = apt_get().words("--simulate --with-new-pkgs upgrade -o");
     let output = upgrade.args([format!("Dir::Etc::Preferences={}", pins.display())]).run().await?;

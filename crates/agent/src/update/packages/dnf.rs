@@ -12,7 +12,8 @@ fn dnf() -> Program {
 }
 
 pub async fn refresh() -> Result<()> {
-    let strict = Program::new("dnf").words("--assumeno --setopt=*.skip_if_unavailable=False makecache --refresh");
+    let strict =
+        Program::new("dnf").words("--assumeno --setopt=*.skip_if_unavailable=False makecache --refresh");
     let outcome = strict.run().await;
     if outcome.is_err() {
         // That stopped at the first repository which failed.
@@ -27,7 +28,8 @@ pub async fn offer() -> Result<Offer> {
     let changes = dry_run(upgrade()).await?;
     let security = !changes.is_empty() && !dry_run(upgrade().words("--security")).await?.is_empty();
     // Kubernetes' own instructions have its repository exclude these packages.
-    let newer = dnf().words("--cacheonly --quiet --disableexcludes=all repoquery --upgrades --queryformat=%{name}");
+    let newer =
+        dnf().words("--cacheonly --quiet --disableexcludes=all repoquery --upgrades --queryformat=%{name}");
     Ok(Offer { changes, security, kubernetes: newer.run().await?.lines().any(is_kubernetes) })
 }
 
@@ -38,7 +40,9 @@ pub async fn rehearse(changes: &[Change]) -> Result<Vec<Change>> {
 pub async fn download(changes: &[Change]) -> Result<()> {
     let download = || request(changes).words("--assumeyes --downloadonly");
     // Only with --cacheonly does dnf leave the network alone, and then it fails if a package is missing.
-    if changes.iter().any(|change| change.to.is_some()) && download().words("--cacheonly").run().await.is_err() {
+    if changes.iter().any(|change| change.to.is_some())
+        && download().words("--cacheonly").run().await.is_err()
+    {
         download().words("--setopt=*.metadata_expire=-1").within(DOWNLOAD_DEADLINE).run().await?;
     }
     Ok(())

@@ -152,7 +152,9 @@ mod tests {
     #[test]
     fn kernels_need_a_reboot_and_their_tools_do_not() {
         let needs_reboot = |name: &str| Change::new(name, None, Some("1")).unwrap().needs_reboot();
-        assert!(["kernel", "kernel-default", "linux-image-6.1.0-9-amd64", "glibc"].map(needs_reboot) == [true; 4]);
+        assert!(
+            ["kernel", "kernel-default", "linux-image-6.1.0-9-amd64", "glibc"].map(needs_reboot) == [true; 4]
+        );
         assert!(["kernel-tools-libs", "kernelshark", "linux-libc-dev"].map(needs_reboot) == [false; 3]);
     }
 }

@@ -11,7 +11,9 @@ pub async fn installed() -> Result<Inventory> {
     let output = Program::new("rpm").words("--query --all --queryformat").args([format]).run().await?;
     let mut inventory = Inventory::default();
     // The keys that rpm trusts are listed as packages.
-    for (name, version) in output.lines().filter_map(|line| line.split_once(' ')).filter(|it| it.0 != "gpg-pubkey") {
+    for (name, version) in
+        output.lines().filter_map(|line| line.split_once(' ')).filter(|it| it.0 != "gpg-pubkey")
+    {
         inventory.add(name, without_zero_epoch(version));
     }
     Ok(inventory)

@@ -37,14 +37,16 @@ pub async fn offer(host: &Host, scratch: &Path) -> Result<Offer> {
     let family = format!("{} {}", host.os("ID")?, host.os("ID_LIKE")?);
     let rolling = ["tumbleweed", "slowroll", "opensuse-microos"].iter().any(|name| family.contains(name));
     let update = xml().words(if rolling { "dist-upgrade --no-allow-vendor-change" } else { "update" });
-    let update = update.words("--dry-run --auto-agree-with-licenses").env("ZYPP_CONF", locking(host, scratch)?);
+    let update =
+        update.words("--dry-run --auto-agree-with-licenses").env("ZYPP_CONF", locking(host, scratch)?);
     let changes = changes_in(&update.run().await?)?;
     let patches = xml().words("list-patches --category security").run().await?;
     let newer = xml().words("list-updates --all").run().await?;
     Ok(Offer {
         changes,
         security: tags(&patches).any(|tag| tag.name == "update" && tag.get("status") == Some("needed")),
-        kubernetes: tags(&newer).any(|tag| tag.name == "update" && tag.get("name").is_some_and(is_kubernetes)),
+        kubernetes: tags(&newer)
+            .any(|tag| tag.name == "update" && tag.get("name").is_some_and(is_kubernetes)),
     })
 }
 
@@ -54,7 +56,8 @@ fn locking(host: &Host, scratch: &Path) -> Result<String> {
     let mut settings = conf.lines().rev().filter_map(|line| line.split_once('='));
     let moved = settings.find(|(key, _)| key.trim() == "locksfile.path").map(|(_, path)| path.trim());
     let own = host.read_first(&[moved.unwrap_or("/etc/zypp/locks")])?;
-    let ours = KUBERNETES.map(|start| format!("\ntype: package\nmatch_type: glob\nsolvable_name: {start}*\n"));
+    let ours =
+        KUBERNETES.map(|start| format!("\ntype: package\nmatch_type: glob\nsolvable_name: {start}*\n"));
 
     let (locks, copy) = (scratch.join("zypp-locks"), scratch.join("zypp.conf"));
     durable::write(&locks, format!("{own}\n{}\n", ours.concat()).as_bytes())?;
