@@ -19,8 +19,8 @@ use super::{Args, report};
 use crate::api::Access;
 use crate::log::{Trouble, say};
 
-/// After a check that did not go well. A host that has just booted may have had no network yet.
-const LONGEST_RECHECK: Duration = Duration::from_secs(300);
+/// After a check or a step that did not go well. A host that has just booted may have had no network yet.
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 pub struct Rounds<'a> {
     args: &'a Args,
@@ -32,9 +32,16 @@ pub struct Rounds<'a> {
     found: Labels,
     next_check: Instant,
     was_under_way: bool,
-    /// Why the present step first failed. Later causes are only logged, so that retries write nothing.
-    stuck: Option<String>,
+    stuck: Option<Stuck>,
     troubles: Troubles,
+}
+
+/// A step that keeps failing.
+struct Stuck {
+    /// The first. Later ones are only logged, so that retries write nothing to the Node.
+    cause: String,
+    /// It grows, to spare a mirror that a whole cluster is waiting for.
+    pause: Duration,
 }
 
 #[derive(Default)]
@@ -80,7 +87,7 @@ impl<'a> Rounds<'a> {
                     drop(visit);
                     self.step(update).await;
                 }
-                update if update != earlier => {}
+                update if update != earlier => self.stuck = None,
                 _ => self.wait(visit.ok(), under_way).await,
             }
         }
@@ -105,7 +112,7 @@ impl<'a> Rounds<'a> {
                 (true, Ok(())) => Check::Ok,
             };
             self.found.extend(labels::of_check(check));
-            let longest = if check == Check::Ok { Duration::MAX } else { LONGEST_RECHECK };
+            let longest = if check == Check::Ok { Duration::MAX } else { LONGEST_PAUSE };
             self.next_check = Instant::now() + self.args.interval.min(longest);
         }
     }
@@ -138,7 +145,8 @@ impl<'a> Rounds<'a> {
             }
         }
         let own = update.as_ref().filter(|update| update.permit.node_uid == visit.node.uid());
-        let report = refusal.or(own.map(|update| report::of(update, self.stuck.as_deref())));
+        let stuck = self.stuck.as_ref().map(|stuck| stuck.cause.as_str());
+        let report = refusal.or(own.map(|update| report::of(update, stuck)));
         let mut labels = labels::of_host(self.host, update.as_ref())?;
         labels.extend(self.found.clone());
         visit.say(&labels, report.as_ref(), write).await?;
@@ -161,8 +169,10 @@ impl<'a> Rounds<'a> {
         match outcome {
             Ok(_) => self.stuck = None,
             Err(error) => {
-                self.stuck.get_or_insert_with(|| format!("{error:#}"));
-                sleep(self.args.retry).await;
+                let stuck =
+                    self.stuck.get_or_insert(Stuck { cause: format!("{error:#}"), pause: self.args.retry });
+                sleep(stuck.pause).await;
+                stuck.pause = LONGEST_PAUSE.min(stuck.pause * 2);
             }
         }
     }
@@ -175,7 +185,6 @@ impl<'a> Rounds<'a> {
     }
 
     async fn wait(&mut self, visit: Option<Visit>, under_way: bool) {
-        self.stuck = None;
         let until_check = self.next_check.saturating_duration_since(Instant::now());
         let longest = if under_way { LONGEST_WATCH } else { LONGEST_WATCH.min(until_check) };
         if let Some(visit) = visit {

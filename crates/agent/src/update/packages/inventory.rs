@@ -6,6 +6,8 @@ use std::fmt::{self, Display, Formatter};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::update::program::one_line;
+
 /// How the names of Kubernetes packages begin, at pkgs.k8s.io and in the distributions, which have such names
 /// as `kubernetes1.33-kubelet`. CRI-O and crictl follow Kubernetes' minors.
 pub const KUBERNETES: [&str; 6] = ["kubeadm", "kubectl", "kubelet", "kubernetes", "cri-o", "cri-tools"];
@@ -90,7 +92,8 @@ impl Change {
             let plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "+-.:^_~".contains(c));
             ensure!(
                 plain && word.starts_with(|c: char| c.is_ascii_alphanumeric()),
-                "{word:.80?} is not a package's name or version"
+                "{:?} is not a package's name or version",
+                one_line(word)
             );
         }
         Ok(Self { name: name.into(), from: from.map(Into::into), to: to.map(Into::into) })

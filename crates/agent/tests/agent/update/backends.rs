@@ -1,4 +1,4 @@
-//! The same two stories for each package manager.
+//! The same stories for each package manager.
 
 use refit_api::keys::label::*;
 use refit_api::node_update::{Leave, Phase, Report, Versions};
@@ -16,7 +16,7 @@ fn entry<'a>(report: &'a Report, name: &str) -> &'a Versions {
 async fn updates_all_but_kubernetes_and_holds(kind: Kind, os: &str) -> Machine {
     let offered = [
         Package { needs: Some((LIBRARY, 1)), security: true, ..package("hello", 2) },
-        package(LIBRARY, 1),
+        Package { obsoletes: Some("former"), ..package(LIBRARY, 1) },
         package("kernel", 2),
         package("kubelet", 2),
         Package { needs: Some(("kubelet", 2)), ..package("needy", 2) },
@@ -25,7 +25,8 @@ async fn updates_all_but_kubernetes_and_holds(kind: Kind, os: &str) -> Machine {
         package("held", 2),
     ];
     let machine =
-        Machine::new(kind, &["hello", "kernel", "kubelet", "needy", "greedy", "held"], &offered).await;
+        Machine::new(kind, &["hello", "kernel", "kubelet", "needy", "greedy", "held", "former"], &offered)
+            .await;
     machine.hold("held");
     let locks = machine.read("etc/zypp/locks");
     let agent = machine.start("");
@@ -38,7 +39,8 @@ async fn updates_all_but_kubernetes_and_holds(kind: Kind, os: &str) -> Machine {
     let report = machine.download("a").await;
     let mut names: Vec<_> = report.packages.iter().map(|package| package.name.as_str()).collect();
     names.sort();
-    assert_eq!((names, report.reboot), (vec!["hello", "kernel", LIBRARY], true));
+    let expected = ["former", "hello", "kernel", LIBRARY];
+    assert_eq!((&names[..], report.reboot), (&expected[usize::from(kind == Kind::Apt)..], true));
     assert_eq!(machine.versions(["hello"]), ["1"]);
     assert!(machine.label(UPDATE_STARTED).is_some());
 

@@ -73,7 +73,7 @@ async fn from_a_pod_it_enters_the_hosts_namespaces() {
         let agent = machine.command(flags);
         let hide = r#"mount -t tmpfs none "$0" && PATH=$0 exec "$@""#;
         let mut command = Command::new("unshare");
-        command.args("--map-root-user --pid --fork --mount-proc --kill-child".split(' '));
+        command.args("--map-root-user --uts --pid --fork --mount-proc --kill-child".split(' '));
         command.args(["sh", "-c", r#""$@"; exit"#, "init", "unshare", "--mount", "--uts", "sh", "-c", hide]);
         command.arg(machine.host.root()).arg(AGENT).args(agent.get_args());
         command

@@ -23,6 +23,8 @@ pub struct Package {
     pub version: u8,
     /// Another package, and its least version.
     pub needs: Option<(&'static str, u8)>,
+    /// Only an rpm can.
+    pub obsoletes: Option<&'static str>,
     pub security: bool,
     /// A deb's postinst then runs the scratch root's `/hook`. An rpm fails to install.
     pub scripted: bool,
@@ -158,12 +160,13 @@ impl Repository {
 fn spec(package: &Package) -> String {
     let (Package { name, version, .. }, file) = (package, package.file());
     let needs = package.needs.map(|(name, least)| format!("Requires: {name} >= {least}")).unwrap_or_default();
+    let obsoletes = package.obsoletes.map(|name| format!("Obsoletes: {name}")).unwrap_or_default();
     let beside = if *name == "kernel" { "Provides: installonlypkg(kernel) multiversion(kernel)" } else { "" };
     // Lua is built into rpm, and the scratch root has no shell.
     let script = if package.scripted { "%pre -p <lua>\nerror('no luck')" } else { "" };
     format!(
         "Name: {name}\nVersion: {version}\nRelease: 1\nSummary: <test>\nLicense: MIT\nBuildArch: noarch\n\
-         AutoReqProv: no\n{needs}\n{beside}\n%description\ntest\n\
+         AutoReqProv: no\n{needs}\n{obsoletes}\n{beside}\n%description\ntest\n\
          %install\ninstall -D /dev/null %{{buildroot}}/{file}\nprintf {version} >%{{buildroot}}/{file}\n\
          %files\n/{file}\n{script}\n"
     )
