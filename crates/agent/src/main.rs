@@ -3,8 +3,10 @@
 //! It runs on one thread, with no Kubernetes client library, to stay small.
 
 mod api;
+mod bootstrap;
 mod duration;
 mod keepalived;
+mod kubeadm;
 mod log;
 mod probe;
 mod update;
@@ -32,10 +34,21 @@ enum Command {
     Probe(probe::Args),
     /// Print a keepalived.conf for `vip --mode priority`
     KeepalivedConf(keepalived::Args),
-    /// Print refit-agent-vip.service
-    SystemdUnit,
     /// Label this host's Node with its package updates, and apply them on the manager's permit
     Update(update::Args),
+    /// Form or join a cluster with kubeadm, and upgrade this host to its kubeadm's version
+    Bootstrap(bootstrap::Args),
+    /// Print refit-agent-vip.service, or another command's unit
+    SystemdUnit {
+        #[arg(default_value = "vip")]
+        command: Unit,
+    },
+}
+
+#[derive(Clone, clap::ValueEnum)]
+enum Unit {
+    Vip,
+    Bootstrap,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -44,7 +57,7 @@ async fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             log::say(format_args!("error: {error:#}"));
-            ExitCode::FAILURE
+            bootstrap::exit_code(&error)
         }
     }
 }
@@ -56,6 +69,10 @@ async fn run(command: Command) -> Result<()> {
         Command::Update(args) => match update::run(args).await? {},
         Command::Probe(args) => probe::Probe::new(&args).ask().await,
         Command::KeepalivedConf(args) => print(&keepalived::render(&args)?),
-        Command::SystemdUnit => print(include_str!("../../../templates/vip/refit-agent-vip.service")),
+        Command::Bootstrap(args) => bootstrap::run(args).await,
+        Command::SystemdUnit { command } => print(match command {
+            Unit::Vip => include_str!("../../../templates/vip/refit-agent-vip.service"),
+            Unit::Bootstrap => include_str!("../../../templates/bootstrap/refit-agent-bootstrap.service"),
+        }),
     }
 }
