@@ -48,7 +48,7 @@ lint: ## Run rustfmt, clippy and shellcheck
 	@hack/provide.sh packages shellcheck
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets -- -D warnings
-	shellcheck hack/*.sh crates/agent/src/update/*.sh crates/agent/tests/agent/update/*.sh crates/kubeadm/src/user_data/*.sh e2e/src/lab/*.sh .ci/run
+	shellcheck .ci/run $$(find crates e2e hack -name '*.sh') crates/agent/tests/agent/bootstrap/bin/*
 
 generate: ## Rewrite config/ and the generated files of templates/ from the code
 	$(CARGO) build --quiet --workspace --example generate

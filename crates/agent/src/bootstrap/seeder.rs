@@ -7,7 +7,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::server::ParsedCertificate;
 
-use super::{Run, sha256};
+use super::{Run, sha256, warn};
 use crate::kubeadm::{disk, program};
 use crate::log::say;
 
@@ -63,28 +63,25 @@ async fn keep_token(run: &Run, given: Option<&str>) -> Result<String> {
 fn drop_torn_files(run: &Run) -> Result<()> {
     let is_whole = |path: &Path| path.metadata().is_ok_and(|file| file.len() > 0);
     let pki = run.host.path(run.config.certificates());
-    for path in [&pki, &pki.join("etcd"), &run.host.kubernetes("")].into_iter().map(|it| disk::list(it)) {
-        for path in path? {
-            let halves = ["crt", "pub"].map(|extension| path.with_extension(extension));
-            match path.extension().and_then(|it| it.to_str()) {
-                Some("conf") if !is_whole(&path) => disk::remove(&path)?,
-                Some("key") if !is_whole(&path) || !halves.iter().any(|it| is_whole(it)) => {
-                    // Set aside and not removed, in case it is a key that the operator brought.
-                    let aside = path.with_added_extension("torn");
-                    say(format_args!(
-                        "{} is of half a pair; moving it to {}",
-                        path.display(),
-                        aside.display()
-                    ));
-                    halves.iter().try_for_each(|it| disk::remove(it))?;
-                    std::fs::rename(&path, &aside)
-                        .with_context(|| format!("cannot move {}", path.display()))?;
-                }
-                _ => {}
+    let files = [disk::list(&pki)?, disk::list(&pki.join("etcd"))?, disk::list(&run.host.kubernetes(""))?];
+    for path in files.concat() {
+        let halves = ["crt", "pub"].map(|extension| path.with_extension(extension));
+        match path.extension().and_then(|it| it.to_str()) {
+            Some("conf") if !is_whole(&path) => disk::remove(&path)?,
+            Some("key") if !is_whole(&path) || !halves.iter().any(|it| is_whole(it)) => {
+                halves.iter().filter(|it| it.exists()).chain([&path]).try_for_each(|it| set_aside(it))?;
             }
+            _ => {}
         }
     }
     Ok(())
+}
+
+/// Not removed, in case the operator brought it.
+fn set_aside(path: &Path) -> Result<()> {
+    let aside = path.with_added_extension("torn");
+    warn(format_args!("{} is of an incomplete pair; moving it to {}", path.display(), aside.display()));
+    std::fs::rename(path, &aside).with_context(|| format!("cannot move {}", path.display()))
 }
 
 /// As kubeadm pins a CA: by its public key.

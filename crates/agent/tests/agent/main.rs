@@ -1,6 +1,7 @@
 //! The real binary, against an API server on loopback and a `systemctl` that is a shell script.
 #![cfg(test)]
 
+mod bootstrap;
 mod host;
 mod patch;
 mod priority;

@@ -12,8 +12,7 @@ use crate::log::say;
 
 pub async fn ensure(run: &Run) -> Result<()> {
     let folder = run.store.path("upgrade");
-    let unfinished = Upgrade::unfinished(&run.host, &folder)?;
-    if let Some(upgrade) = unfinished {
+    if let Some(upgrade) = Upgrade::unfinished(&run.host, &folder)? {
         say(format_args!("{} was left unfinished", upgrade.intent));
         resume(run, upgrade).await?;
     } else if let Some(intent) = plan(run).await? {
@@ -25,20 +24,22 @@ pub async fn ensure(run: &Run) -> Result<()> {
 /// Returns when this host may upgrade, or with `None` if it is not to.
 async fn plan(run: &Run) -> Result<Option<Intent>> {
     let to = run.version.clone();
-    let running = if run.host.is_control_plane() {
+    let (running, set_up_by) = if run.host.is_control_plane() {
         match run.host.versions() {
-            Ok(versions) => versions,
+            Ok(versions) => (versions, None),
             Err(cause) => return Ok(not_upgraded(format!("{cause:#}"))),
         }
     } else {
+        // A worker that has booted a new kubelet still has the configuration of the old one.
         let reported = run.until("the cluster answers", async || reported_kubelet(run).await).await;
-        run.store.load()?.and_then(|state| state.version).into_iter().chain([reported]).collect()
+        (vec![reported], run.store.load()?.and_then(|state| state.version))
     };
-    let Some(from) = running.iter().min_by_key(|version| version.release()).cloned() else { return Ok(None) };
-    if running.iter().all(|version| version.is(&to)) {
+    let behind = set_up_by.filter(|version| version.release() < to.release());
+    let others = running.iter().filter(|version| !version.is(&to)).cloned().chain(behind);
+    let Some(from) = others.min_by_key(Version::release) else {
         say(format_args!("this host runs {to}, the version of its kubeadm"));
         return Ok(None);
-    }
+    };
     if let Some(reason) = decide::obstacle(&running, &installed_kubelet().await?, &to) {
         return Ok(not_upgraded(reason));
     }
