@@ -82,9 +82,15 @@ impl<'a> Upgrade<'a> {
     /// kubeadm itself takes back an etcd that does not come up.
     pub async fn restore(&self) -> Result<()> {
         self.mend()?;
-        let etcd = self.host.manifest("etcd");
-        self.saved_files().filter(|path| *path != etcd).try_for_each(|path| self.put_back(&path))?;
-        restart_kubelet().await
+        for component in COMPONENTS {
+            self.put_back(&self.host.manifest(component))?;
+        }
+        let mut reconfigured = false;
+        for name in KUBELET_FILES {
+            reconfigured |= self.put_back(&self.host.kubelet(name))?;
+        }
+        // Not otherwise: the kubelet that is installed may be newer than the API server that stays.
+        if reconfigured { restart_kubelet().await } else { Ok(()) }
     }
 
     /// Removes the record and the leftovers. kubeadm's own backups, of etcd among others, stay.
@@ -110,8 +116,14 @@ impl<'a> Upgrade<'a> {
         Ok(())
     }
 
-    fn put_back(&self, path: &Path) -> Result<()> {
-        disk::read(&self.copy_of(path))?.map_or(Ok(()), |contents| disk::write(path, &contents))
+    /// Returns whether that changed the file.
+    fn put_back(&self, path: &Path) -> Result<bool> {
+        match disk::read(&self.copy_of(path))? {
+            Some(saved) if disk::read(path)?.as_ref() != Some(&saved) => {
+                disk::write(path, &saved).map(|()| true)
+            }
+            _ => Ok(false),
+        }
     }
 
     fn saved_files(&self) -> impl Iterator<Item = PathBuf> {

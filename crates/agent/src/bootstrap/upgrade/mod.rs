@@ -5,10 +5,14 @@ mod decide;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use tokio::process::Command;
+use tokio::time::sleep;
 
 use super::{Halt, Run, warn};
 use crate::kubeadm::{Intent, Upgrade, Verb, Version, program};
 use crate::log::say;
+
+/// A new kubelet may restart the static pods some seconds after it has reported them ready.
+const LOOKS_AFTER_RESTART: usize = 3;
 
 pub async fn ensure(run: &Run) -> Result<()> {
     let folder = run.store.path("upgrade");
@@ -96,14 +100,18 @@ async fn carry_out(run: &Run, upgrade: Upgrade<'_>) -> Result<()> {
         upgrade.run(&run.kubeadm, run.config.for_upgrade()).await?;
         let reached = !run.host.is_control_plane() || run.host.is_at(&to);
         ensure!(reached, "kubeadm left the static manifests at another version than {to}");
-        healthy(run).await?;
         let installed = installed_kubelet().await?;
         let restarted = async || {
             let reported = reported_kubelet(run).await?;
             ensure!(reported.is(&installed), "the Node still shows {reported}; see `journalctl -u kubelet`");
             Ok(())
         };
-        run.soon(&format!("the kubelet reports {installed}"), restarted).await.map(|()| installed)
+        run.soon(&format!("the kubelet reports {installed}"), restarted).await?;
+        for _ in 0..LOOKS_AFTER_RESTART {
+            sleep(run.args.interval).await;
+            healthy(run).await?;
+        }
+        anyhow::Ok(installed)
     };
     match attempt.await {
         Ok(kubelet) => {

@@ -105,6 +105,16 @@ async fn a_failed_upgrade_puts_back_all_but_etcd_and_the_start_goes_on() {
 }
 
 #[tokio::test]
+async fn the_old_kubelet_runs_on_if_kubeadm_failed_before_it_reconfigured_it() {
+    let cluster = cluster();
+    let host = Host::formed(&cluster, "a", "").await;
+    host.install(NEW);
+    host.write("midway", &format!("echo {OLD} >{KUBELET_CONFIG}; fail"));
+    assert_eq!(host.run().await, Some(3));
+    assert!(host.runs("kube-apiserver", OLD) && cluster.read("kubelet.a") == OLD);
+}
+
+#[tokio::test]
 async fn a_host_that_stays_unhealthy_keeps_the_lock() {
     for (midway, crashes) in [(":", false), ("crash", true)] {
         let cluster = cluster();
