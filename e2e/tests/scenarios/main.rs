@@ -27,6 +27,7 @@ mod replaced;
 mod restore;
 mod reuse;
 mod roles;
+mod self_bootstrap;
 mod sizes;
 mod snapshots;
 mod steps;
@@ -95,6 +96,7 @@ fn main() -> Result<std::process::ExitCode> {
         restore::scenarios(),
         reuse::scenarios(),
         roles::scenarios(),
+        self_bootstrap::scenarios(),
         sizes::scenarios(),
         snapshots::scenarios(),
         stores::scenarios(),
