@@ -768,6 +768,13 @@ spec:
                 format: uint32
                 minimum: 1.0
                 type: integer
+              method:
+                description: How a machine comes by a new Kubernetes version.
+                enum:
+                - Replace
+                - InPlace
+                - PreferInPlace
+                type: string
               poolOrder:
                 description: >-
                   MachineDeployments that follow the control plane, in this order. The others
@@ -813,6 +820,87 @@ spec:
                     - bucket
                     - credentialsSecretName
                     type: object
+                type: object
+              updater:
+                description: Runs an updater on every Node, for package updates and for upgrades in place.
+                properties:
+                  allowOutage:
+                    description: >-
+                      Lets a control plane of one or two machines be updated, during which its API is
+                      away.
+                    type: boolean
+                  autoApprove:
+                    description: The package updates that need no administrator's go-ahead. Unless set, none.
+                    enum:
+                    - All
+                    - SecurityFixes
+                    type: string
+                  binaries:
+                    description: >-
+                      Where Kubernetes' programs come from. Without any, from each host's package
+                      manager.
+                    items:
+                      description: The programs of one Kubernetes version.
+                      properties:
+                        kubeadm:
+                          properties:
+                            sha256:
+                              description: In hexadecimal.
+                              type: string
+                            url:
+                              type: string
+                          required:
+                          - sha256
+                          - url
+                          type: object
+                        kubectl:
+                          properties:
+                            sha256:
+                              description: In hexadecimal.
+                              type: string
+                            url:
+                              type: string
+                          required:
+                          - sha256
+                          - url
+                          type: object
+                        kubelet:
+                          properties:
+                            sha256:
+                              description: In hexadecimal.
+                              type: string
+                            url:
+                              type: string
+                          required:
+                          - sha256
+                          - url
+                          type: object
+                        version:
+                          type: string
+                      required:
+                      - kubeadm
+                      - kubelet
+                      - version
+                      type: object
+                    maxItems: 50
+                    type: array
+                  checkSeconds:
+                    description: Between two checks for package updates. An hour unless set.
+                    format: uint32
+                    maximum: 3600.0
+                    minimum: 1.0
+                    type: integer
+                  drain:
+                    description: "`Evict` unless set."
+                    enum:
+                    - Evict
+                    - Skip
+                    type: string
+                  image:
+                    description: A container image with `/refit-agent`.
+                    type: string
+                required:
+                - image
                 type: object
               windows:
                 description: When machines may be replaced. Without any, always.
@@ -1095,7 +1183,25 @@ rules:
 - apiGroups:
   - cluster.x-k8s.io
   resources:
-  - machinesets
+  - machines
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - infrastructure.cluster.x-k8s.io
+  resources:
+  - metal3machines
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - machinedrainrules
   verbs:
   - get
   - list
@@ -1103,7 +1209,7 @@ rules:
 - apiGroups:
   - cluster.x-k8s.io
   resources:
-  - machines
+  - machinesets
   verbs:
   - get
   - list
@@ -1112,14 +1218,6 @@ rules:
   - bootstrap.cluster.x-k8s.io
   resources:
   - kubeadmconfigs
-  verbs:
-  - get
-  - list
-  - watch
-- apiGroups:
-  - infrastructure.cluster.x-k8s.io
-  resources:
-  - metal3machines
   verbs:
   - get
   - list
@@ -1144,12 +1242,6 @@ rules:
   - ipam.metal3.io
   resources:
   - ipaddresses
-  verbs:
-  - list
-- apiGroups:
-  - cluster.x-k8s.io
-  resources:
-  - machinedrainrules
   verbs:
   - list
 - apiGroups:

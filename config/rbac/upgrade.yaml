@@ -101,7 +101,25 @@ rules:
 - apiGroups:
   - cluster.x-k8s.io
   resources:
-  - machinesets
+  - machines
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - infrastructure.cluster.x-k8s.io
+  resources:
+  - metal3machines
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - machinedrainrules
   verbs:
   - get
   - list
@@ -109,7 +127,7 @@ rules:
 - apiGroups:
   - cluster.x-k8s.io
   resources:
-  - machines
+  - machinesets
   verbs:
   - get
   - list
@@ -118,14 +136,6 @@ rules:
   - bootstrap.cluster.x-k8s.io
   resources:
   - kubeadmconfigs
-  verbs:
-  - get
-  - list
-  - watch
-- apiGroups:
-  - infrastructure.cluster.x-k8s.io
-  resources:
-  - metal3machines
   verbs:
   - get
   - list
@@ -150,12 +160,6 @@ rules:
   - ipam.metal3.io
   resources:
   - ipaddresses
-  verbs:
-  - list
-- apiGroups:
-  - cluster.x-k8s.io
-  resources:
-  - machinedrainrules
   verbs:
   - list
 - apiGroups:

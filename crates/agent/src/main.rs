@@ -4,6 +4,7 @@
 
 mod api;
 mod bootstrap;
+mod disk;
 mod duration;
 mod keepalived;
 mod kubeadm;

@@ -40,6 +40,8 @@ pub mod label {
     pub const KUBERNETES_UPDATE: &str = "refit.cluster.x-k8s.io/kubernetes-update-available";
     /// While an update is under way: when it began, in seconds since 1970.
     pub const UPDATE_STARTED: &str = "refit.cluster.x-k8s.io/update-started";
+    /// On a Node: the go-ahead for the package updates that wait for it, with any value but `false`.
+    pub const UPDATE_APPROVED: &str = "refit.cluster.x-k8s.io/update-approved";
 }
 
 pub mod annotation {
@@ -123,6 +125,9 @@ pub mod annotation {
     /// On a KubeadmControlPlane: its last restore, as `SNAPSHOT/ID`.
     pub const RESTORED: &str = "refit.cluster.x-k8s.io/restored";
 
+    /// On a Machine that has been upgraded in place: the version for which its host was imaged.
+    pub const IMAGED_VERSION: &str = "refit.cluster.x-k8s.io/imaged-version";
+
     /// Internal. On a KubeadmControlPlane: the restore that is asked for, and how far it has come.
     #[doc(hidden)]
     pub const RESTORE: &str = "internal.refit.cluster.x-k8s.io/restore";
@@ -172,6 +177,21 @@ pub mod annotation {
     /// Internal. On a Node, from its agent: a [`crate::node_update::Report`], as JSON.
     #[doc(hidden)]
     pub const UPDATE_REPORT: &str = "internal.refit.cluster.x-k8s.io/update-report";
+    /// Internal. On a Node that is out of service for an update: who has cordoned it.
+    #[doc(hidden)]
+    pub const CORDONED_FOR_UPDATE: &str = "internal.refit.cluster.x-k8s.io/cordoned-for-update";
+    /// Internal. On a Machine that is out of service for an update.
+    #[doc(hidden)]
+    pub const UPDATING: &str = "internal.refit.cluster.x-k8s.io/updating";
+    /// Internal. Beside [`UPDATING`], from the control plane: the update for which it can do without the Machine.
+    #[doc(hidden)]
+    pub const SPARED: &str = "internal.refit.cluster.x-k8s.io/spared";
+    /// Internal. On a worker that is upgraded in place: the MachineSet that it then belongs in.
+    #[doc(hidden)]
+    pub const BOUND_FOR: &str = "internal.refit.cluster.x-k8s.io/bound-for";
+    /// Internal. On the updater's DaemonSet: a digest of the spec that refit gave it.
+    #[doc(hidden)]
+    pub const SPEC_DIGEST: &str = "internal.refit.cluster.x-k8s.io/spec-digest";
 }
 
 pub mod finalizer {

@@ -32,6 +32,7 @@ pub mod node_update;
 pub mod policy;
 #[doc(hidden)]
 pub mod unsupported;
+pub mod updater;
 pub mod upgrade;
 pub mod version;
 

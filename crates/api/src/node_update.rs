@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 /// Leave for one update of one Node in one boot.
 ///
 /// An agent refuses a field that it does not know, since a newer manager may have meant it as a limit.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Permit {
     /// New for each update: up to 63 letters, digits and hyphens.
@@ -16,9 +16,39 @@ pub struct Permit {
     /// As in the Node's `status.nodeInfo.bootID`.
     pub boot_id: String,
     pub leave: Leave,
+    /// With this, Kubernetes is upgraded, and no other package.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubernetes: Option<Kubernetes>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Kubernetes {
+    pub version: String,
+    /// To run `kubeadm upgrade apply`, and not `node`.
+    pub first: bool,
+    /// Or else from the URLs that the agent was started with.
+    pub from_packages: bool,
+    /// These are as in the host's KubeadmConfig.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ignore_preflight_errors: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_pull_policy: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub patches: Option<String>,
+}
+
+impl Kubernetes {
+    /// The first minor whose `kubeadm upgrade apply` can leave the add-ons alone.
+    pub const OLDEST: (u64, u64) = (1, 32);
+
+    /// Whether a folder outlasts a reboot, and is out of the reach of pods.
+    pub fn is_lasting(folder: &str) -> bool {
+        ["/etc/", "/opt/", "/usr/"].iter().any(|start| folder.starts_with(start)) && !folder.contains("..")
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Leave {
     /// To choose and fetch the packages, which disturbs no pod.
     Download,
@@ -27,7 +57,7 @@ pub enum Leave {
 }
 
 /// What became of a permit. It holds text from the host, which is not to be trusted.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
     /// The permit's `id`; empty if that could not be read.
@@ -52,7 +82,7 @@ pub struct Report {
     pub restored: Option<bool>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
     Downloading,
     /// Waits for [`Leave::Apply`].
@@ -77,7 +107,7 @@ impl Phase {
 }
 
 /// A version that is left out means that the package is not installed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Versions {
     pub name: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -7,6 +7,7 @@ use macro_rules_attribute::apply;
 
 use crate::conditions::Condition;
 use crate::schema::{is_default, keyed};
+use crate::updater::{Method, Updater};
 use crate::upgrade::Object;
 
 /// The rules for every rollout and remediation of the Clusters that it selects in its namespace.
@@ -63,6 +64,10 @@ pub struct UpgradePolicySpec {
     pub hooks: Vec<Hook>,
     /// Takes a snapshot before each stage of the control plane.
     pub snapshots: Option<Snapshots>,
+    /// How a machine comes by a new Kubernetes version. `Replace` unless set; the others need `updater`.
+    pub method: Option<Method>,
+    /// Runs an updater on every Node, for package updates and for upgrades in place.
+    pub updater: Option<Updater>,
 }
 
 impl UpgradePolicySpec {

@@ -3,8 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
-use kube::Client;
+use anyhow::{Result, anyhow};
+use kube::{Client, ResourceExt};
+use refit_controllers::survey;
+use refit_planner::inventory::Inventory;
+use refit_workload::Visit;
 
 use crate::{kubeconfig, logging};
 
@@ -64,4 +67,16 @@ fn namespace(text: &str) -> Result<String, &'static str> {
     let allowed = |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit() || letter == '-';
     let valid = !text.is_empty() && text.chars().all(allowed);
     valid.then(|| text.into()).ok_or("a namespace is named with lower-case letters, digits and '-'")
+}
+
+/// Connects to a workload cluster.
+pub async fn visit(client: &Client, inventory: &Inventory) -> Result<Visit> {
+    survey::visit(client, inventory).await.map_err(|gap| {
+        anyhow!(
+            "Cluster/{} cannot be asked, as {}. Remedy: run this where its API can be reached, under an \
+             account that may read its kubeconfig Secret",
+            inventory.cluster.name_any(),
+            gap.cause
+        )
+    })
 }

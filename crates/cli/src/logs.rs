@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::{ContainerStatus, Event, Pod};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -34,13 +34,7 @@ pub async fn run(args: &Args) -> Result<()> {
         as_given => as_given,
     };
     let cluster = control::choose(cluster, &names, namespace)?;
-    let visit = survey::visit(&client, &Inventory::new(&cluster, &objects)?).await.map_err(|gap| {
-        anyhow!(
-            "Cluster/{cluster} cannot be asked, as {}. Remedy: run this where its API can be reached, under an \
-             account that may read its kubeconfig Secret",
-            gap.cause
-        )
-    })?;
+    let visit = connect::visit(&client, &Inventory::new(&cluster, &objects)?).await?;
 
     let (launches, now) = (visit.session().launches().await?, Timestamp::now());
     let Some(launch) = job::worth_reading(&launches, hook, now) else {

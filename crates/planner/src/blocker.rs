@@ -109,6 +109,12 @@ pub enum Code {
     HookFailed,
     SnapshotPending,
     SnapshotFailed,
+    // An update in place.
+    Updating,
+    UpdaterMissing,
+    UpdateStuck,
+    UpdateFailed,
+    ReimageNeeded,
     // A restore.
     Restoring,
     RestoreFailed,
@@ -146,6 +152,7 @@ impl Code {
                 | GateSoaking
                 | HookRunning
                 | SnapshotPending
+                | Updating
                 | Restoring
         )
     }

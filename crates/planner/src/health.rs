@@ -98,6 +98,10 @@ pub fn judge(checks: &HealthChecks, target: Target<'_>, sight: Sight, now: Times
     let Target { machine, node, .. } = target;
     let since = match sight {
         _ if machine.metadata.deletion_timestamp.is_some() => return Finding::Undecided { due: None },
+        // refit has asked for whatever its Node goes through. If that fails, the policy halts.
+        _ if machine.annotations().contains_key(annotation::UPDATING) => {
+            return Finding::Undecided { due: None };
+        }
         Sight::Lost => return Finding::Unknown,
         _ if machine.annotations().contains_key(annotation::REMEDIATE_MACHINE) => {
             let message = format!("it has the annotation {}", annotation::REMEDIATE_MACHINE);

@@ -16,6 +16,7 @@ pub mod drain_rules;
 pub mod forecast;
 pub mod health;
 pub mod host;
+pub mod in_place;
 pub mod inventory;
 pub mod join;
 pub mod journey;

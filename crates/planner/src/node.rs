@@ -4,7 +4,9 @@ use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use refit_api::Version;
+use refit_api::cluster::Machine;
 
+use crate::in_place::Mark;
 use crate::{Blocker, Code, Health, words};
 
 const SILENCE: SignedDuration = SignedDuration::from_secs(60);
@@ -73,6 +75,11 @@ impl Mismatch {
     pub fn describe(&self) -> String {
         format!("its kubelet is {}, but the Machine asks for {}", self.running, self.wanted)
     }
+}
+
+/// The version that a Machine's kubelet must have. It may have either while it is upgraded in place.
+pub fn expected_version(machine: &Machine) -> Option<Version> {
+    machine.spec.parsed_version().filter(|_| Mark::of(machine).is_none_or(|mark| mark.version.is_none()))
 }
 
 /// Why this Node keeps its Machine from being ready.

@@ -4,6 +4,7 @@ use refit_api::cluster::Machine;
 use refit_api::conditions::{self, Conditions};
 use refit_api::keys::annotation;
 
+use crate::in_place::Mark;
 use crate::{Blocker, Code, health, join};
 
 /// A Machine, as any owner sees it.
@@ -22,6 +23,10 @@ pub struct Replica {
     pub condemned: bool,
     pub available: bool,
     pub blocker: Option<Blocker>,
+    /// It is out of service for an update in place. It is not available then.
+    pub mark: Option<Box<Mark>>,
+    /// The MachineSet that it belongs in once it is upgraded, which it is if it has no `mark`.
+    pub bound_for: Option<String>,
 }
 
 impl Replica {
@@ -35,6 +40,7 @@ impl Replica {
             let failed = read(conditions::BOOTSTRAP_CONFIG_READY).filter(|it| join::stands(it, machine));
             Blocker::foremost(read(conditions::INFRASTRUCTURE_READY).into_iter().chain(failed))
         };
+        let mark = Mark::of(machine).filter(|_| !deleting).map(Box::new);
         Self {
             name: machine.name_any(),
             created: machine.creation_timestamp().map(|time| time.0).unwrap_or_default(),
@@ -45,8 +51,10 @@ impl Replica {
             marked: annotated(annotation::DELETE_MACHINE)
                 || (condemned && annotated(annotation::REMEDIATE_MACHINE)),
             condemned,
-            available: !deleting && !condemned && machine.is_true(conditions::AVAILABLE),
+            available: !deleting && !condemned && mark.is_none() && machine.is_true(conditions::AVAILABLE),
             blocker: Blocker::of(machine).or_else(mirrored),
+            mark,
+            bound_for: machine.annotations().get(annotation::BOUND_FOR).filter(|_| !deleting).cloned(),
         }
     }
 

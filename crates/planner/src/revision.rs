@@ -8,6 +8,7 @@ use kube::ResourceExt;
 use refit_api::cluster::{MachineDeployment, MachineSet, MachineSpec};
 
 use crate::Cause;
+use crate::cause::Sort;
 
 /// Internal. On a MachineSet: the `rollout.after` that had passed when it was created.
 pub const ROLLED_AFTER: &str = "internal.refit.cluster.x-k8s.io/rolled-after";
@@ -45,10 +46,12 @@ pub fn causes(
         Some(Cause::new("it predates rollout.after", "spec.rollout.after", due))
     };
     let causes = [
-        differs(own.parsed_version() != wanted.parsed_version(), "version", |spec| spec.version.as_deref()),
+        differs(own.parsed_version() != wanted.parsed_version(), "version", |spec| spec.version.as_deref())
+            .map(|cause| cause.of(Sort::Version)),
         differs(own.infrastructure_ref != wanted.infrastructure_ref, "infrastructureRef", |spec| {
             Some(&spec.infrastructure_ref.name)
-        }),
+        })
+        .map(|cause| cause.of(Sort::Template)),
         differs(own.bootstrap != wanted.bootstrap, "bootstrap", |spec| {
             let template = spec.bootstrap.config_ref.as_ref().map(|template| template.name.as_str());
             template.or(spec.bootstrap.data_secret_name.as_deref())

@@ -15,6 +15,7 @@ mod nodes;
 mod patch;
 mod session;
 mod tunnel;
+mod updater;
 
 pub use connection::{Change, Routes, Unreachable, Workload};
 pub use error::{Error, call};

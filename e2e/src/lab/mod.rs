@@ -5,6 +5,7 @@ mod image;
 mod isolation;
 mod network;
 mod server;
+mod supplies;
 
 use std::collections::{BTreeMap, HashSet};
 use std::net::SocketAddr;
@@ -22,6 +23,7 @@ pub use self::isolation::{enter, entry_script};
 pub use self::network::BRIDGE;
 pub(crate) use self::network::Port;
 use self::server::Server;
+pub use self::supplies::{KUBELET_PROGRAMS, Supplies};
 use crate::driver::{ConfigDrive, Hardware, Image, ImageLabel, Interface};
 use crate::tools;
 

@@ -14,6 +14,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::controllers::jobs::Jobs;
+use super::controllers::updaters::Updaters;
 use super::store::Store;
 
 pub struct Cluster {
@@ -35,6 +36,7 @@ pub struct State {
     pub deprecated_requests: Vec<String>,
     pub hosts: BTreeMap<IpAddr, Software>,
     pub jobs: Jobs,
+    pub updaters: Updaters,
     pub vip_holder: Option<IpAddr>,
     /// When each Node's kubelet last reached an API server.
     pub heartbeats: BTreeMap<String, Instant>,

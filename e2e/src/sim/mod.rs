@@ -36,6 +36,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::cluster::{Cluster, Software, State};
 pub use self::controllers::jobs::{JobFate, JobRun};
+pub use self::controllers::updaters::{UpdateFate, UpdateRun};
 pub use self::hold::{Hold, Step};
 use self::kubeadm::Boot;
 use self::site::Site;
@@ -125,6 +126,21 @@ impl Rack {
     /// Every pod of a Job that has run, oldest first, even if it has been deleted since.
     pub fn job_runs(&self) -> Vec<JobRun> {
         self.look(|state| state.jobs.runs())
+    }
+
+    /// Gives a Node package updates, which need a reboot.
+    pub fn offer_updates(&self, node: &str, security: bool) -> Result<()> {
+        self.change(|state| state.updaters.behind.extend([(node.into(), security)]))
+    }
+
+    /// Decides how a Node's updates end from now on, one that hangs included.
+    pub fn steer_updates(&self, node: &str, fate: UpdateFate) -> Result<()> {
+        self.change(|state| state.updaters.fates.extend([(node.into(), fate)]))
+    }
+
+    /// Oldest first.
+    pub fn update_runs(&self) -> Vec<UpdateRun> {
+        self.look(|state| state.updaters.runs.clone())
     }
 
     /// Every state that stacked etcd has been in and since when, oldest first.

@@ -12,6 +12,7 @@ mod fleet;
 mod health;
 mod hooks;
 mod hosts;
+mod in_place;
 mod interruptions;
 mod joins;
 mod journey;
@@ -22,6 +23,7 @@ mod plans;
 mod policy;
 mod policy_controls;
 mod preflight;
+mod real_updates;
 mod remediation;
 mod replaced;
 mod restore;
@@ -32,6 +34,7 @@ mod sizes;
 mod snapshots;
 mod steps;
 mod stores;
+mod updates;
 mod upgrades;
 mod versions;
 mod vip;
@@ -61,6 +64,7 @@ const QUICK: &[&str] = &[
     "b21_",
     "chain_of_two",
     "controls_a_direct",
+    "d2_d7_",
     "health_checks_reboot",
     "hooks_and_gates",
     "roles_work",
@@ -82,6 +86,7 @@ fn main() -> Result<std::process::ExitCode> {
         health::scenarios(),
         hooks::scenarios(),
         hosts::scenarios(),
+        in_place::scenarios(),
         interruptions::scenarios(),
         joins::scenarios(),
         journey::scenarios(),
@@ -92,6 +97,7 @@ fn main() -> Result<std::process::ExitCode> {
         policy::scenarios(),
         policy_controls::scenarios(),
         preflight::scenarios(),
+        real_updates::scenarios(),
         remediation::scenarios(),
         restore::scenarios(),
         reuse::scenarios(),
@@ -100,6 +106,7 @@ fn main() -> Result<std::process::ExitCode> {
         sizes::scenarios(),
         snapshots::scenarios(),
         stores::scenarios(),
+        updates::scenarios(),
         upgrades::scenarios(),
         versions::scenarios(),
         vip::scenarios(),

@@ -3,9 +3,10 @@
 use anyhow::{Context, Result, anyhow, ensure};
 use refit_e2e::bed::{Bed, NEW, OLD};
 use refit_e2e::driver::{ConfigDrive, Hardware, Image, ImageLabel, Images};
+use refit_e2e::lab::{self, KUBELET_PROGRAMS, Supplies};
 use refit_e2e::runner::Scenario;
+use refit_e2e::scenario;
 use refit_e2e::wait::retry;
-use refit_e2e::{lab, scenario, tools, vip};
 use serde_json::json;
 
 pub fn scenarios() -> Vec<Scenario> {
@@ -14,8 +15,6 @@ pub fn scenarios() -> Vec<Scenario> {
 
 const UNIT: &str = "refit-agent-bootstrap";
 const KUBECTL: &str = "kubectl --kubeconfig /etc/kubernetes/admin.conf --request-timeout 5s";
-const KUBELET_PROGRAMS: [&str; 2] = ["kubeadm", "kubelet"];
-const COMPONENTS: [&str; 3] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
 
 /// The lab's needs are those of `e2e/manifests/cluster.yaml`. Its pause image also fails kubeadm's test Job.
 const SEEDER: &str = "
@@ -52,36 +51,18 @@ kind: UpgradeConfiguration
 node: {ignorePreflightErrors: [SystemVerification]}
 ";
 
-/// Makes the image `$name:$tag` of the program `$name`, since the hosts have no registry to pull it from.
-const IMPORT: &str = r#"
-cd "$(mktemp -d -p /var/tmp)"
-tar -chf layer.tar -C / "usr/local/bin/$name" $(cd / && ls lib*/ld-linux-* usr/lib/*-linux-gnu/libc.so.6)
-printf '{"architecture":"%s","os":"linux","config":{"Env":["PATH=/usr/local/bin"]},
-  "rootfs":{"type":"layers","diff_ids":["sha256:%s"]}}' \
-  "$(dpkg --print-architecture)" "$(sha256sum layer.tar | cut -c -64)" >config.json
-printf '[{"Config":"config.json","RepoTags":["registry.k8s.io/%s:%s"],"Layers":["layer.tar"]}]' \
-  "$name" "$tag" >manifest.json
-tar -c layer.tar config.json manifest.json | ctr --namespace k8s.io images import -
-rm layer.tar
-"#;
-
 async fn self_bootstrap_forms_a_cluster_with_approval_and_upgrades_it_on_restart(bed: Bed) -> Result<()> {
     let names = bed.add_hosts(2).await?;
     let (seeder, joiner) = (Host { bed: &bed, name: &names[0] }, Host { bed: &bed, name: &names[1] });
-    let scratch = tempfile::tempdir()?;
-    let files = Images::serve((lab::BRIDGE, 0).into(), scratch.path()).await?;
-    files.publish("refit-agent", &vip::binary().await?).await?;
-    for name in KUBELET_PROGRAMS.iter().chain(&COMPONENTS) {
-        files.publish(name, &tools::kubernetes(&NEW).await?.join(name)).await?;
-    }
+    let supplies = Supplies::serve(&NEW).await?;
     let label = ImageLabel { version: OLD, variant: "a".into() };
-    let path = bed.rack::<lab::Rack>()?.make_image(&label, scratch.path()).await?;
+    let path = bed.rack::<lab::Rack>()?.make_image(&label, supplies.scratch.path()).await?;
     let image = Image { path, sha256: "self-bootstrap".into() };
-    tokio::try_join!(seeder.boot(&image, &files), joiner.boot(&image, &files))?;
+    tokio::try_join!(seeder.boot(&image, &supplies.files), joiner.boot(&image, &supplies.files))?;
 
     let story = async {
         let token = form(&seeder, &joiner).await?;
-        upgrade(&seeder, &joiner, &files).await?;
+        upgrade(&seeder, &joiner, &supplies).await?;
         anyhow::Ok(token)
     };
     let outcome = story.await;
@@ -127,13 +108,11 @@ async fn form(seeder: &Host<'_>, joiner: &Host<'_>) -> Result<String> {
     Ok(token)
 }
 
-async fn upgrade(seeder: &Host<'_>, joiner: &Host<'_>, files: &Images) -> Result<()> {
+async fn upgrade(seeder: &Host<'_>, joiner: &Host<'_>, supplies: &Supplies) -> Result<()> {
+    let files = &supplies.files;
     tokio::try_join!(seeder.install(&KUBELET_PROGRAMS, files), joiner.install(&KUBELET_PROGRAMS, files))?;
     joiner.run(&format!("systemctl restart {UNIT}")).await?;
-    seeder.install(&COMPONENTS, files).await?;
-    for name in COMPONENTS {
-        seeder.run(&format!("name={name} tag={NEW}{IMPORT}")).await?;
-    }
+    supplies.import_control_plane(seeder.bed.rack()?, seeder.name).await?;
     joiner.until_logged(&format!("waiting until the control plane is upgraded: it is at {OLD}")).await?;
 
     // kubeadm refuses a cluster without CoreDNS, until it is told not to.

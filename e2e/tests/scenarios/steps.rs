@@ -141,12 +141,12 @@ pub fn freeze(bed: &Bed) -> Guard {
     })
 }
 
-/// Waits until `refit status` gives this state and code, and returns what it says of the cluster.
+/// Waits until `refit status` gives this state and code, which may be empty, and returns what it says of the cluster.
 pub async fn status_is(bed: &Bed, state: &str, waiting: &str) -> Result<Value> {
     retry(bed.backend.deadline(), || async {
         let cluster = bed.refit(&["status", "-o", "json"]).await?.json(0)?["clusters"][0].take();
         ensure!(
-            cluster["state"] == state && cluster["waiting"]["code"] == waiting,
+            cluster["state"] == state && cluster["waiting"]["code"].as_str().unwrap_or_default() == waiting,
             "the status is {cluster}"
         );
         Ok(cluster)

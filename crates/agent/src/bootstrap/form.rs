@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::config::Role;
 use super::state::{self, Stage, State};
 use super::{Run, joiner, refuse, seeder, warn};
-use crate::kubeadm::disk;
+use crate::disk;
 use crate::log::say;
 
 pub async fn ensure(run: &Run) -> Result<()> {

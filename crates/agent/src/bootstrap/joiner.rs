@@ -12,7 +12,8 @@ use tokio::time::sleep;
 use super::kubectl::Kubectl;
 use super::wait::Status;
 use super::{Run, refuse};
-use crate::kubeadm::{disk, program};
+use crate::disk;
+use crate::kubeadm::program;
 use crate::log::say;
 
 /// In the kubelet's folder, once the cluster has admitted the host. kubelet.conf is written before that.

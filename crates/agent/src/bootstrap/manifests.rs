@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use tokio::time::sleep;
 
 use super::{Run, sha256, warn};
-use crate::kubeadm::disk;
+use crate::disk;
 use crate::log::say;
 
 /// A file may need a namespace from a later one, or a CRD that is not served yet.

@@ -8,7 +8,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::server::ParsedCertificate;
 
 use super::{Run, sha256, warn};
-use crate::kubeadm::{disk, program};
+use crate::disk;
+use crate::kubeadm::program;
 use crate::log::say;
 
 const TOKEN_FILE: &str = "token";

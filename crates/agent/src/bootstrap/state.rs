@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::kubeadm::{Host, Version, disk};
+use crate::disk;
+use crate::kubeadm::{Host, Version};
 
 const FOLDER: &str = "/var/lib/refit-agent/bootstrap";
 pub const FILE: &str = "state.json";

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::{Version, disk};
+use super::Version;
+use crate::disk;
 
 /// The static pods that carry Kubernetes' version.
 pub const COMPONENTS: [&str; 3] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
@@ -51,6 +52,12 @@ impl Host {
                 .with_context(|| format!("cannot tell the version of {}", self.manifest(component).display()))
         };
         COMPONENTS.into_iter().map(version).collect()
+    }
+
+    /// `None` on a worker.
+    pub fn image_repository(&self) -> Option<String> {
+        let pod = self.pod("kube-apiserver").ok()?;
+        Some(pod["spec"]["containers"][0]["image"].as_str()?.rsplit_once("/kube-apiserver")?.0.into())
     }
 
     pub fn is_at(&self, version: &Version) -> bool {

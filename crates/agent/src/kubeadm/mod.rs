@@ -1,6 +1,5 @@
 //! kubeadm: running it, the files that it keeps on a host, and upgrading with it.
 
-pub mod disk;
 mod host;
 pub mod program;
 mod upgrade;
@@ -13,8 +12,9 @@ use serde_json::Value;
 use tokio::process::Command;
 
 pub use self::host::{COMPONENTS, Host};
-pub use self::upgrade::{Intent, Upgrade, Verb};
+pub use self::upgrade::{Intent, Upgrade, Verb, restart_kubelet};
 pub use self::version::Version;
+use crate::disk;
 
 /// The form of the configuration that the agent writes.
 pub const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";

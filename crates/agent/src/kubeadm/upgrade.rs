@@ -9,7 +9,8 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{COMPONENTS, Host, Kubeadm, Version, disk, program};
+use super::{COMPONENTS, Host, Kubeadm, Version, program};
+use crate::disk;
 
 const KUBELET_FILES: [&str; 3] = ["config.yaml", "instance-config.yaml", "kubeadm-flags.env"];
 const RECORD: &str = "intent.json";
@@ -68,14 +69,16 @@ impl<'a> Upgrade<'a> {
 
     /// Safe to repeat. `config` is an UpgradeConfiguration.
     pub async fn run(&self, kubeadm: &Kubeadm, config: Value) -> Result<()> {
-        match self.intent.verb {
-            Verb::Apply => {
-                kubeadm.run(&["upgrade", "apply", &self.intent.to.to_string(), "--yes"], &[config]).await?;
-            }
-            Verb::Node => kubeadm.run(&["upgrade", "node"], &[config]).await?,
-        }
+        kubeadm.run(&self.arguments().iter().map(String::as_str).collect::<Vec<_>>(), &[config]).await?;
         self.host.flush()?;
         restart_kubelet().await
+    }
+
+    pub fn arguments(&self) -> Vec<String> {
+        match self.intent.verb {
+            Verb::Apply => ["upgrade", "apply", &self.intent.to.to_string(), "--yes"].map(Into::into).into(),
+            Verb::Node => ["upgrade", "node"].map(Into::into).into(),
+        }
     }
 
     /// Puts back what ran before, except etcd: an older one may not read what a newer one has written, and
@@ -138,7 +141,7 @@ impl<'a> Upgrade<'a> {
 
 /// kubeadm rewrites the kubelet's configuration, and leaves this to its user. A new package may also have
 /// changed the unit.
-async fn restart_kubelet() -> Result<()> {
+pub async fn restart_kubelet() -> Result<()> {
     program::output(tokio::process::Command::new("systemctl").arg("daemon-reload"), "").await?;
     program::kubelet("restart").await
 }

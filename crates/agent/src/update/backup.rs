@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::durable;
 use super::host::Host;
 use super::packages::Inventory;
+use crate::disk;
 
 /// Not the certificates and kubeconfigs: no package touches them, and an old copy would undo a renewal.
 const CONFIGURATION: [&str; 10] = [
@@ -32,7 +32,7 @@ pub fn save(host: &Host, installed: &Inventory, folder: &Path) -> Result<()> {
     }
     for path in CONFIGURATION {
         for file in files(&host.path(path))? {
-            durable::copy(&file, &saved.join(file.strip_prefix(&live)?))?;
+            disk::copy(&file, &saved.join(file.strip_prefix(&live)?))?;
         }
     }
     let versions = json!({
@@ -41,7 +41,7 @@ pub fn save(host: &Host, installed: &Inventory, folder: &Path) -> Result<()> {
         "kernel": host.running_kernel()?,
         "packages": installed,
     });
-    durable::write(&folder.join("versions.json"), &serde_json::to_vec_pretty(&versions)?)
+    disk::write(&folder.join("versions.json"), &serde_json::to_vec_pretty(&versions)?)
 }
 
 /// Puts back each file that has changed, and keeps what it displaces: that may be an administrator's edit.
@@ -52,9 +52,9 @@ pub fn restore(host: &Host, folder: &Path) -> Result<()> {
         let live = host.path("/").join(name);
         if fs::read(&live).ok() != Some(fs::read(&file)?) {
             if live.exists() {
-                durable::copy(&live, &folder.join("displaced").join(name))?;
+                disk::copy(&live, &folder.join("displaced").join(name))?;
             }
-            durable::copy(&file, &live)?;
+            disk::copy(&file, &live)?;
         }
     }
     Ok(())

@@ -4,9 +4,9 @@
 //! update's progress is read from the state file on every round, so a restart is just another round.
 
 mod backup;
-mod durable;
 mod host;
 mod kernel;
+mod kubernetes;
 mod labels;
 mod namespaces;
 mod node;
@@ -52,6 +52,9 @@ pub struct Args {
     /// How long the host may stay up once it has been told to reboot
     #[arg(long, value_name = "TIME", default_value = "900s", value_parser = duration::parse)]
     reboot_timeout: Duration,
+    /// A program for upgrades of Kubernetes that use no packages. May be repeated
+    #[arg(long = "binary", value_name = "VERSION,NAME,SHA256,URL")]
+    binaries: Vec<kubernetes::Binary>,
     /// For the state file, logs and saved configuration; it must outlast a reboot
     #[arg(long, value_name = "FOLDER", default_value = "/var/lib/refit-agent")]
     state_dir: PathBuf,

@@ -1,8 +1,9 @@
 //! What the permit on the Node lets the agent do. No label counts here.
 
 use super::program::one_line;
-use super::protocol::{Leave, Permit, Phase};
+use super::protocol::{Kubernetes, Leave, Permit, Phase};
 use super::state::Update;
+use crate::kubeadm::Version;
 
 const LONGEST_ID: usize = 63;
 
@@ -76,6 +77,8 @@ fn objection(permit: &Permit, here: Here, last: Option<&Update>) -> Option<&'sta
     let used = |last: &Update| last.permit.id == permit.id || last.earlier_permits.contains(&permit.id);
     if let Some(cause) = here.voids(permit) {
         Some(cause)
+    } else if permit.kubernetes.as_ref().is_some_and(|order| !is_in_reach(&order.version)) {
+        Some("the permit's Kubernetes version is not one that this agent upgrades to")
     } else if last.is_some_and(used) {
         Some("the permit has been used; issue one with a new id")
     } else if permit.leave == Leave::Apply {
@@ -83,6 +86,11 @@ fn objection(permit: &Permit, here: Here, last: Option<&Update>) -> Option<&'sta
     } else {
         None
     }
+}
+
+fn is_in_reach(version: &str) -> bool {
+    let series = version.parse::<Version>().map(|version| version.series());
+    series.is_ok_and(|(major, minor)| (major.into(), minor.into()) >= Kubernetes::OLDEST)
 }
 
 fn read(annotation: &str) -> Result<Permit, String> {

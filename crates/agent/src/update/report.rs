@@ -18,12 +18,18 @@ pub fn of(update: &Update, stuck: Option<&str>) -> Report {
         expected: change.to.clone(),
         found: found.and_then(|found| found.describe(&change.name)),
     });
+    let kubelet = update.permit.kubernetes.as_ref().map(|order| Versions {
+        name: "kubelet".into(),
+        before: update.upgrade.as_ref().map(|it| it.from.clone()),
+        expected: Some(order.version.clone()),
+        found: update.upgrade.as_ref().and_then(|it| it.found.clone()),
+    });
     Report {
         permit: update.permit.id.clone(),
         phase: update.phase,
         message: update.message.clone().or(stuck.filter(|_| update.is_under_way()).map(Into::into)),
         reboot: update.reboot,
-        packages: packages.collect(),
+        packages: packages.chain(kubelet).collect(),
         package_count: update.changes.len(),
         kernel: update.kernel.clone(),
         restored: update.restored,

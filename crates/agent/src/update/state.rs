@@ -10,10 +10,11 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::durable;
 use super::kernel::Kernels;
+use super::kubernetes;
 use super::packages::{Backend, Change, Inventory};
 use super::protocol::{Permit, Phase, Versions};
+use crate::disk;
 
 /// An agent may be replaced in the middle of an update, so every later one must go on reading this format.
 const FORMAT: u64 = 1;
@@ -43,6 +44,9 @@ pub struct Update {
     /// The packages of `changes`, at the end.
     pub found: Option<Inventory>,
     pub restored: Option<bool>,
+    /// For a permit to upgrade Kubernetes, in place of `changes` and `before`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upgrade: Option<kubernetes::Progress>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -72,6 +76,7 @@ impl Update {
             kernel: None,
             found: None,
             restored: None,
+            upgrade: None,
         }
     }
 
@@ -143,10 +148,7 @@ impl Store {
     }
 
     pub fn save(&self, update: &Update) -> Result<()> {
-        durable::write(
-            &self.file(),
-            &serde_json::to_vec_pretty(&json!({"format": FORMAT, "update": update}))?,
-        )
+        disk::write(&self.file(), &serde_json::to_vec_pretty(&json!({"format": FORMAT, "update": update}))?)
     }
 
     /// Removes the folders of the oldest updates. One that will not go only takes up room.

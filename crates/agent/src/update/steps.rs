@@ -14,6 +14,7 @@ use tokio::time::sleep;
 
 use super::host::Host;
 use super::kernel::Kernels;
+use super::kubernetes::Upgrading;
 use super::packages::{Change, Inventory, Packages};
 use super::program::Program;
 use super::protocol::{Phase, Versions};
@@ -37,6 +38,9 @@ pub struct Steps<'a> {
 impl Steps<'_> {
     /// The update in its next phase. An error means that the step is to be taken again, not that the update failed.
     pub async fn take(&self, update: Update) -> Result<Update> {
+        if let Some(order) = update.permit.kubernetes.clone() {
+            return Upgrading::new(self, order)?.take(update).await;
+        }
         match update.phase {
             Phase::Downloading => self.download(update).await.context("cannot download the update"),
             Phase::Installing => self.install(update).await.context("cannot install the update"),
@@ -188,7 +192,7 @@ impl Steps<'_> {
     }
 }
 
-fn fail(update: Update, cause: Error) -> Update {
+pub fn fail(update: Update, cause: Error) -> Update {
     update.enter(Phase::Restoring).saying(format!("{cause:#}"))
 }
 

@@ -11,8 +11,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::time::sleep;
 
-use super::durable;
 use super::program::Program;
+use crate::disk;
 
 const UNIT: &str = "refit-update-transaction.service";
 const POLL: Duration = Duration::from_millis(500);
@@ -42,7 +42,7 @@ impl Transaction {
     pub async fn run(&self, program: &Program) -> Result<()> {
         let (script, status) =
             (self.stem.with_file_name("transaction.sh"), self.stem.with_extension("status"));
-        durable::write(&script, include_bytes!("transaction.sh"))?;
+        disk::write(&script, include_bytes!("transaction.sh"))?;
         if let Err(error) = fs::remove_file(&status)
             && error.kind() != ErrorKind::NotFound
         {

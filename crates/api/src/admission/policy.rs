@@ -6,7 +6,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::{Admit, Verdict};
+use crate::Version;
 use crate::policy::{Snapshots, UpgradePolicy};
+use crate::updater::{Method, Updater};
 
 impl Admit for UpgradePolicy {
     fn check(&self, verdict: &mut Verdict) {
@@ -36,6 +38,17 @@ impl Admit for UpgradePolicy {
         verdict.once_each("spec.hooks", spec.hooks.iter().map(|hook| &hook.name));
         if let Some(snapshots) = &spec.snapshots {
             verdict.destination(snapshots);
+        }
+        match (&spec.updater, spec.method.unwrap_or_default()) {
+            (Some(updater), _) => verdict.updater(updater),
+            (None, Method::Replace) => {}
+            (None, method) => {
+                verdict.refuse(
+                    "spec.method",
+                    format!("{method:?} needs an updater"),
+                    "set spec.updater.image",
+                );
+            }
         }
 
         // The schema refuses these too, but a plan may be made from files.
@@ -91,6 +104,39 @@ impl Verdict {
         for name in names.into_iter().filter(|name| !seen.insert(*name)).collect::<BTreeSet<_>>() {
             self.refuse(field, format!("{name:?} is there more than once"), "use each name once");
         }
+    }
+
+    fn updater(&mut self, Updater { image, check_seconds, binaries, .. }: &Updater) {
+        if image.is_empty() || !image.bytes().all(|byte| byte.is_ascii_graphic()) {
+            let cause = format!("{image:?} is not the name of a container image");
+            self.refuse("spec.updater.image", cause, "name the image that `make agent-image` builds");
+        }
+        if let Some(seconds) = check_seconds.filter(|it| !(1..=Updater::MAX_CHECK_SECONDS).contains(it)) {
+            let remedy = format!("give 1 to {}", Updater::MAX_CHECK_SECONDS);
+            self.refuse("spec.updater.checkSeconds", format!("it is {seconds}"), remedy);
+        }
+        let mut versions = Vec::new();
+        for (index, release) in binaries.iter().enumerate() {
+            let field = format!("spec.updater.binaries[{index}]");
+            match release.version.parse::<Version>() {
+                Ok(version) => versions.push(version.to_string()),
+                Err(why) => {
+                    self.refuse(format!("{field}.version"), why.to_string(), "write it as in v1.34.3")
+                }
+            }
+            for (name, binary) in release.programs() {
+                if !is_plain_url(&binary.url) || binary.url.contains(char::is_control) {
+                    // It is not quoted: it may hold a password.
+                    let cause = "it is not an http or https URL without credentials";
+                    self.refuse(format!("{field}.{name}.url"), cause, "give one that the hosts can fetch");
+                }
+                if binary.sha256.len() != 64 || !binary.sha256.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+                    let cause = format!("{:?} is not 64 hexadecimal digits", binary.sha256);
+                    self.refuse(format!("{field}.{name}.sha256"), cause, "give what sha256sum prints");
+                }
+            }
+        }
+        self.once_each("spec.updater.binaries", &versions);
     }
 
     fn destination(&mut self, snapshots: &Snapshots) {

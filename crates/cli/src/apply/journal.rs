@@ -6,6 +6,7 @@ use std::time::Duration;
 use anstyle::Style;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
+use refit_api::updater::Method;
 use refit_api::upgrade::{ClusterUpgrade, Phase};
 use refit_planner::inventory::Inventory;
 use refit_planner::progress::{self, Activity, Seat, Upgrade};
@@ -24,11 +25,12 @@ pub struct Journal<'a> {
     hosts: Option<BTreeMap<String, Seat>>,
     waiting: Option<(Code, String)>,
     cut_off: bool,
+    method: Method,
 }
 
 impl<'a> Journal<'a> {
     pub fn new(hints: &'a Hints) -> Self {
-        Self { hints, upgrade: None, hosts: None, waiting: None, cut_off: false }
+        Self { hints, upgrade: None, hosts: None, waiting: None, cut_off: false, method: Method::Replace }
     }
 
     pub fn connection(&mut self, trouble: Option<String>, elapsed: Duration) -> String {
@@ -47,6 +49,7 @@ impl<'a> Journal<'a> {
         elapsed: Duration,
     ) -> String {
         let owners = progress::owners(inventory, now);
+        self.method = inventory.method();
         // What ended the last stage comes before the heading of the next, and what is new after it.
         let (ended, begun): (Vec<_>, Vec<_>) =
             self.changes(inventory, &owners).into_iter().partition(|(style, _)| [GOOD, DIM].contains(style));
@@ -83,8 +86,9 @@ impl<'a> Journal<'a> {
         let cause = record.and_then(|record| record.blocker()).or_else(|| Blocker::of(upgrade));
         let cause = cause.map(|cause| text::blocker("Cause:", &cause, self.hints));
         format!(
-            "\n{style}ClusterUpgrade/{} {verdict}{style:#}: {replaced} replaced{}.\n{}",
+            "\n{style}ClusterUpgrade/{} {verdict}{style:#}: {replaced} {}{}.\n{}",
             plain(&upgrade.name_any()),
+            text::done_by(self.method),
             took.unwrap_or_default(),
             cause.unwrap_or_default()
         )
@@ -159,6 +163,7 @@ fn describe(seat: &Seat) -> (Style, &'static str) {
         Activity::Joining => (Style::new(), "booting, running kubeadm"),
         Activity::NotReady => (Style::new(), "joined, not ready"),
         Activity::Ready => (GOOD, "ready"),
+        Activity::Updating => (WARNING, "updating in place"),
         Activity::Draining => (WARNING, "draining"),
         Activity::Leaving if seat.control_plane => (WARNING, "leaving etcd"),
         Activity::Leaving => (WARNING, "leaving"),

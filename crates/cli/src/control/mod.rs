@@ -163,7 +163,7 @@ impl Errand<'_> {
             );
             let before = made.len();
             for change in &decision.changes {
-                if !write::send(&self.client, change).await? {
+                if !write::send(&self.client, &self.cluster, change).await? {
                     break;
                 }
                 made.push(change.clone());

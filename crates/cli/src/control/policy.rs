@@ -8,7 +8,7 @@ use k8s_openapi::jiff::SignedDuration;
 use kube::api::PostParams;
 use kube::{Api, Client};
 use refit_api::policy::Override;
-use refit_planner::steer::{self, Assent, Lift, Scope};
+use refit_planner::steer::{self, Assent, GoAhead, Lift, Scope};
 
 use super::{Args, Order, obey};
 use crate::connect;
@@ -33,11 +33,22 @@ pub struct ApproveArgs {
     /// Let the named machines be wiped with the data that they hold
     #[arg(long, value_name = "CODE", value_parser = ["LocalData"], requires = "machines", conflicts_with_all = ["stage", "all"])]
     acknowledge: Option<String>,
+    /// Give the go-ahead for package updates instead: on every Node that has such, or on the named machines
+    #[arg(long, value_name = "WHICH", conflicts_with_all = ["stage", "all", "fingerprints", "acknowledge"])]
+    packages: Option<Packages>,
     /// Take approvals back: all, unless a stage or machines are named
     #[arg(long)]
     revoke: bool,
     #[command(flatten)]
     common: Args,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Packages {
+    /// Any updates
+    All,
+    /// Updates that include a security fix
+    Security,
 }
 
 #[derive(clap::Args)]
@@ -57,6 +68,20 @@ pub struct OverrideArgs {
 
 pub async fn approve(args: &ApproveArgs) -> Result<ExitCode> {
     let client = args.common.connect.client().await?;
+    if let Some(packages) = args.packages {
+        let which = GoAhead {
+            machines: args.machines.clone(),
+            security: packages == Packages::Security,
+            revoke: args.revoke,
+        };
+        let order = Order {
+            name: "approve",
+            question: "This lets hosts be drained and rebooted. Approve it?",
+            needs_policy: true,
+            decide: &|inventory, now| steer::go_ahead(inventory, &which, now),
+        };
+        return obey(client, order, &args.common).await;
+    }
     let assent = Assent {
         scope: match &args.stage {
             Some(owner) => Scope::Stage(owner.clone()),

@@ -3,14 +3,19 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
+use k8s_openapi::api::core::v1::Node;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Preconditions};
 use kube::runtime::wait::await_condition;
 use kube::{Api, Client};
 use refit_api::cluster::{Cluster, Machine, MachineDeployment};
 use refit_api::control_plane::KubeadmControlPlane;
+use refit_api::keys::label::UPDATE_APPROVED;
 use refit_api::upgrade::{ClusterUpgrade, OwnerKind};
+use refit_controllers::survey;
+use refit_planner::inventory::Inventory;
 use refit_planner::progress;
 use refit_planner::steer::{Change, Write};
+use serde_json::json;
 
 use crate::connect;
 
@@ -18,7 +23,7 @@ use crate::connect;
 const NOTICE: Duration = Duration::from_secs(30);
 
 /// False if the object has changed or gone since the decision, which must then be made again.
-pub async fn send(client: &Client, change: &Change) -> Result<bool> {
+pub async fn send(client: &Client, cluster: &str, change: &Change) -> Result<bool> {
     let params = PatchParams { field_manager: Some(connect::FIELD_MANAGER.into()), ..PatchParams::default() };
     let merge = async |kind: ApiResource, name: &str, patch: &serde_json::Value| {
         let api = Api::<DynamicObject>::default_namespaced_with(client.clone(), &kind);
@@ -36,6 +41,7 @@ pub async fn send(client: &Client, change: &Change) -> Result<bool> {
         }
         Write::PatchCluster { name, patch } => merge(ApiResource::erase::<Cluster>(&()), name, patch).await,
         Write::PatchMachine { name, patch } => merge(ApiResource::erase::<Machine>(&()), name, patch).await,
+        Write::GoAhead { nodes, given } => return label(client, cluster, nodes, *given).await.map(|()| true),
         Write::DeleteMachine { name, uid } => {
             let this_one = Preconditions { uid: Some(uid.clone()), resource_version: None };
             let params = DeleteParams::background().preconditions(this_one);
@@ -53,6 +59,22 @@ pub async fn send(client: &Client, change: &Change) -> Result<bool> {
             connect::explain(error).trim_end_matches('.')
         ),
     }
+}
+
+async fn label(client: &Client, cluster: &str, nodes: &[String], given: bool) -> Result<()> {
+    let objects = survey::objects(client, Some(client.default_namespace())).await?;
+    let visit = connect::visit(client, &Inventory::new(cluster, &objects)?).await?;
+    let api = Api::<Node>::all(visit.session().client().clone());
+    let patch = Patch::Merge(json!({"metadata": {"labels": {UPDATE_APPROVED: given.then_some("true")}}}));
+    for node in nodes {
+        if let Err(error) = connect::in_time(api.patch(node, &PatchParams::default(), &patch)).await
+            && connect::status_of(&error) != Some(404)
+        {
+            let why = connect::explain(error);
+            bail!("Node/{node} cannot be labelled: {why} Remedy: run the command again, which is safe");
+        }
+    }
+    Ok(())
 }
 
 /// Waits until the `upgrade` role has acted on the spec. Without the role, a pause would hold nothing.

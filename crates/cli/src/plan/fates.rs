@@ -17,7 +17,7 @@ pub(super) struct Host<'a> {
     /// `None` if the host is free.
     pub before: Option<Role>,
     pub after: Option<Role>,
-    /// Its creations and deletions, in order.
+    /// Its creations, deletions and upgrades, in order.
     pub steps: Vec<&'a Step>,
 }
 
@@ -42,6 +42,8 @@ pub(super) enum Fate {
     Provisioned,
     /// It is free now and afterwards, and serves between.
     Borrowed,
+    /// Its Machine is upgraded in place, and it is not wiped.
+    Updated,
     Kept,
 }
 
@@ -49,6 +51,7 @@ impl Host<'_> {
     pub fn fate(&self) -> Fate {
         match (&self.before, &self.after) {
             _ if self.steps.is_empty() => Fate::Kept,
+            _ if self.steps.iter().all(|step| step.action == Action::Update) => Fate::Updated,
             (Some(_), Some(_)) => Fate::Reimaged,
             (Some(_), None) => Fate::Wiped,
             (None, Some(_)) => Fate::Provisioned,
@@ -83,6 +86,11 @@ pub(super) fn of(planned: &Planned) -> Vec<Host<'_>> {
         let (before, after) = match step.action {
             Action::Create => (None, Some(role)),
             Action::Delete => (Some(role), None),
+            Action::Update => {
+                let machine = planned.inventory.machines.get(&step.machine);
+                let version = machine.and_then(|machine| machine.spec.version.clone()).unwrap_or_default();
+                (Some(Role { version, ..role.clone() }), Some(role))
+            }
             _ => continue,
         };
         untouched.remove(&step.machine);

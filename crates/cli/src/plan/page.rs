@@ -122,7 +122,12 @@ fn stage(leg: &Leg) -> [String; 5] {
         Some((from, to)) if from.machine_template != to.machine_template => "machine template".into(),
         Some(_) => "settings".into(),
     };
-    let counts = [(reimages, "replaced"), (added, "added"), (removed, "removed")];
+    let counts = [
+        (reimages, "replaced"),
+        (leg.count(Action::Update), "in place"),
+        (added, "added"),
+        (removed, "removed"),
+    ];
     let counts: Vec<_> =
         counts.iter().filter(|(n, _)| *n > 0).map(|(n, what)| format!("{n} {what}")).collect();
     let machines = if counts.is_empty() { "-".into() } else { counts.join(", ") };
@@ -261,6 +266,10 @@ fn verdict<'a>(planned: &Planned) -> Block<'a> {
     let reimages = match planned.wipes().saturating_sub(plan.forecast.reimages()) {
         0 => reimages,
         removed => format!("{reimages}, {} removed", count(removed, "machine")),
+    };
+    let reimages = match plan.forecast.updates() {
+        0 => reimages,
+        updates => format!("{} in place, {reimages}", count(updates, "upgrade")),
     };
     if !plan.forecast.held.is_empty() {
         let held = count(plan.forecast.held.len(), "held machine");

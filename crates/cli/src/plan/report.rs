@@ -37,6 +37,7 @@ fn summary(plans: &[Planned]) -> Value {
         "blocked": plans.iter().any(Planned::is_blocked),
         "stages": sum(|planned| planned.plan.stages.len()),
         "reimages": sum(|planned| planned.plan.forecast.reimages()),
+        "updates": sum(|planned| planned.plan.forecast.updates()),
         "wipes": sum(Planned::wipes),
         "spares": sum(|planned| planned.plan.forecast.spares.len()),
         "seconds": plans.iter().map(|planned| planned.plan.forecast.seconds).max().unwrap_or_default(),

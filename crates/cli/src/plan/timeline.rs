@@ -11,6 +11,7 @@ const MOST_HOSTS: usize = 24;
 const COLUMNS: usize = 72;
 const WRITING: char = '█';
 const WIPING: char = '░';
+const UPDATING: char = '▒';
 const SERVING: char = '─';
 
 struct Scale {
@@ -35,8 +36,11 @@ impl Scale {
     fn host(&self, host: &Host) -> String {
         let mut cells = [if host.before.is_some() { SERVING } else { ' ' }; COLUMNS];
         for step in &host.steps {
-            let (during, then) =
-                if step.action == Action::Create { (WRITING, SERVING) } else { (WIPING, ' ') };
+            let (during, then) = match step.action {
+                Action::Create => (WRITING, SERVING),
+                Action::Update => (UPDATING, SERVING),
+                _ => (WIPING, ' '),
+            };
             let columns = self.columns(step.start_seconds, step.end_seconds);
             cells[columns.end..].fill(then);
             cells[columns].fill(during);
@@ -81,9 +85,11 @@ pub(super) fn draw(legs: &[Leg], hosts: &[Host], seconds: u64) -> Vec<String> {
             legs.iter().filter_map(|leg| Some((scale.column(leg.span()?.0), leg.number.to_string())));
         rows.push(("STAGE".into(), Scale::marks(starts)));
         rows.extend(touched.iter().map(|host| (plain(&host.label()), scale.host(host))));
+        let updates = legs.iter().any(|leg| leg.count(Action::Update) > 0);
+        let updating = if updates { format!("{UPDATING} upgrade in place   ") } else { String::new() };
         rows.push((
             String::new(),
-            format!("{WRITING} write and join   {WIPING} drain and wipe   {SERVING} serve"),
+            format!("{WRITING} write and join   {WIPING} drain and wipe   {updating}{SERVING} serve"),
         ));
     } else {
         rows.extend(legs.iter().filter_map(|leg| Some((format!("stage {}", leg.number), scale.leg(leg)?))));

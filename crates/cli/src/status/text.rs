@@ -1,6 +1,7 @@
 //! The status, for people.
 
 use anstyle::Style;
+use refit_api::updater::Method;
 use refit_planner::progress::{Activity, Oversight, Progress, State};
 use refit_planner::{Blocker, Code, join, words};
 
@@ -26,7 +27,8 @@ pub fn one(progress: &Progress, flags: &connect::Flags) -> String {
         text += &format!("Upgrade:   {}{}\n", plain(&upgrade.name), stage.unwrap_or_default());
     }
     if let Some(filled) = (BAR * done.min(total)).checked_div(*total) {
-        let what = if progress.upgrade.is_some() { "replaced" } else { "up to date and available" };
+        let method = progress.policy.as_ref().map(|policy| policy.method).unwrap_or_default();
+        let what = if progress.upgrade.is_some() { done_by(method) } else { "up to date and available" };
         let left = progress.seconds_left.map(|left| format!(", about {} left", output::duration(left)));
         let bar = format!("{}{DIM}{}{DIM:#}", "#".repeat(filled), "-".repeat(BAR - filled));
         text += &format!("Progress:  {bar}  {done} of {total} {what}{}\n", left.unwrap_or_default());
@@ -55,7 +57,13 @@ pub fn one(progress: &Progress, flags: &connect::Flags) -> String {
             seat.activity.to_string(),
         ]
     });
-    text + &hosts(&["HOST", "MACHINE", "VERSION", "STATE"], busy.collect())
+    text += &hosts(&["HOST", "MACHINE", "VERSION", "STATE"], busy.collect());
+    text + &progress.policy.as_ref().map(behind).unwrap_or_default()
+}
+
+/// What an upgrade has done to a machine.
+pub fn done_by(method: Method) -> &'static str {
+    if method == Method::Replace { "replaced" } else { "upgraded" }
 }
 
 fn oversight(policy: &Oversight, hints: &Hints) -> String {
@@ -82,6 +90,23 @@ fn oversight(policy: &Oversight, hints: &Hints) -> String {
     lines.into_iter().filter_map(|(label, text)| Some(labelled(label, &text?))).collect()
 }
 
+/// Those that lack a security fix come first, and of those the ones that nothing will update.
+fn behind(policy: &Oversight) -> String {
+    let mut nodes: Vec<_> = policy.updates.iter().collect();
+    nodes.sort_by_key(|it| (!it.security_fix, !it.held, it.approved));
+    let rows = nodes.into_iter().map(|it| {
+        let state = match (it.held, it.approved) {
+            (true, _) => "held",
+            (false, false) => "not approved",
+            (false, true) => "approved",
+        };
+        [it.node.as_str(), if it.security_fix { "security fix" } else { "updates" }, state]
+            .map(String::from)
+            .into()
+    });
+    hosts(&["NODE", "LACKS", "STATE"], rows.collect())
+}
+
 pub fn labelled(label: &str, text: &str) -> String {
     format!("{label:<11}{}\n", plain(text))
 }
@@ -105,10 +130,11 @@ pub fn many(all: &[Progress], flags: &connect::Flags, namespaces: bool) -> Strin
     let rows = std::iter::once(heading.to_vec()).chain(all.iter().map(row));
     let rows: Vec<_> = rows.map(|mut row| row.split_off(usize::from(!namespaces))).collect();
     let mut text = output::table(&rows);
-    for Progress { namespace, name, waiting, .. } in all {
-        if let Some(waiting) = waiting {
-            text += &format!("\n{BOLD}Cluster {} in {}{BOLD:#}\n", plain(name), plain(namespace));
-            text += &blocker("Waiting:", waiting, &Hints::new(flags, namespace, name));
+    for Progress { namespace, name, waiting, policy, .. } in all {
+        let waiting = waiting.as_ref().map(|it| blocker("Waiting:", it, &Hints::new(flags, namespace, name)));
+        let details: String = waiting.into_iter().chain(policy.as_ref().map(behind)).collect();
+        if !details.is_empty() {
+            text += &format!("\n{BOLD}Cluster {} in {}{BOLD:#}\n{details}", plain(name), plain(namespace));
         }
     }
     text

@@ -38,6 +38,7 @@ impl Site {
         for change in &changes {
             match &change.write {
                 Write::DeleteMachine { .. } => self.delete(&change.object, "WaitingForPreTerminateHook"),
+                Write::GoAhead { .. } => panic!("this site has no Nodes"),
                 Write::PatchOwner { patch, .. }
                 | Write::PatchUpgrade { patch, .. }
                 | Write::PatchCluster { patch, .. }

@@ -5,6 +5,7 @@
 mod dump;
 mod files;
 mod gitops;
+mod in_place;
 mod mistakes;
 mod output;
 mod policy;

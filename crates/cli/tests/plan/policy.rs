@@ -42,7 +42,7 @@ spec:
     directory: /var/lib/refit/snapshots
 "#;
 
-fn with_spec(spec: Value) -> Value {
+pub fn with_spec(spec: Value) -> Value {
     let mut policy = objects(POLICY).remove(0);
     policy["spec"] = spec;
     policy

@@ -7,6 +7,7 @@ use refit_api::cluster::Machine;
 use refit_api::keys::annotation;
 use refit_planner::Blocker;
 use refit_planner::control_plane::Step;
+use refit_planner::in_place::Mark;
 use refit_workload::addons;
 use refit_workload::etcd::Etcd;
 
@@ -83,6 +84,20 @@ impl Pass<'_> {
                 (
                     "MachineReleased",
                     format!("the control plane no longer needs the host of Machine/{machine}"),
+                )
+            }
+            Step::Spare { machine, id } => {
+                let found = named(machine)?;
+                if Mark::of(found).is_some_and(|mark| mark.version.is_some()) {
+                    // kubeadm upgrades from the cluster's configuration, as it joins from that.
+                    let (session, spec) = (seen.session.clone()?, &self.own.spec.kubeadm_config_spec);
+                    addons::prepare_join(session.client(), spec, &self.version).await?;
+                }
+                let answer = (annotation::SPARED.into(), id.clone());
+                ctx.update(found, |machine| machine.annotations_mut().extend([answer])).await?;
+                (
+                    "MachineSpared",
+                    format!("the control plane can do without Machine/{machine} during its update"),
                 )
             }
             Step::Wait(_) | Step::Settled => return Ok(()),

@@ -125,6 +125,7 @@ async fn reconcile(mut own: Arc<KubeadmControlPlane>, ctx: Arc<Context>) -> Resu
             | Code::VipHandoff
             | Code::MachineDeleting
             | Code::RemediationHeld
+            | Code::Updating
             | Code::Restoring,
         ) => ETCD_CHANGING_SECONDS,
         _ if joining => ETCD_CHANGING_SECONDS,

@@ -4,6 +4,7 @@ mod cache;
 pub mod certificates;
 mod context;
 mod controller;
+pub mod drain;
 mod error;
 mod metrics;
 pub mod objects;

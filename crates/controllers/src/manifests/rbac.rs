@@ -181,15 +181,16 @@ fn role_rules(role: Role) -> Vec<PolicyRule> {
             may::<UpgradePolicy>(EDIT),
             reports::<UpgradePolicy>(),
             may::<Metal3Remediation>(READ),
+            // For updates in place.
+            may::<Machine>(EDIT),
+            may::<Metal3Machine>(EDIT),
+            may::<MachineDrainRule>(READ),
             may::<MachineSet>(READ),
-            may::<Machine>(READ),
             may::<KubeadmConfig>(READ),
-            may::<Metal3Machine>(READ),
             may::<BareMetalHost>(READ),
             may::<IpPool>(READ),
             // For the checks of an upgrade that comes without stages.
             may::<IpAddress>(&["list"]),
-            may::<MachineDrainRule>(&["list"]),
             // The clusters' kubeconfigs. They are watched only once a cluster has a policy.
             may::<Secret>(READ),
         ],

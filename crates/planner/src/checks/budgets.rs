@@ -26,7 +26,7 @@ struct Eviction<'a> {
 }
 
 pub fn check(itinerary: &Itinerary<'_>, facts: &Facts, report: &mut Report) {
-    if itinerary.doomed.is_empty() {
+    if itinerary.doomed.is_empty() && itinerary.drained.is_empty() {
         return;
     }
     let Some(contents) = report.need(WHAT, &facts.contents) else { return };
@@ -69,7 +69,7 @@ fn evictions<'a>(
 ) -> Vec<Eviction<'a>> {
     let inventory = itinerary.inventory;
     let mut drains = BTreeMap::new();
-    for doomed in &itinerary.doomed {
+    for doomed in itinerary.doomed.iter().chain(&itinerary.drained) {
         let machine = doomed.machine;
         let drained = !machine.annotations().contains_key(annotation::EXCLUDE_DRAIN);
         let Some(node) = machine.node_name().filter(|_| drained) else { continue };

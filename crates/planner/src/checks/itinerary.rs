@@ -9,6 +9,7 @@ use refit_api::cluster::{Machine, MachineDeletion};
 use refit_api::control_plane::KubeadmControlPlane;
 use refit_api::keys::{annotation, label, label_value};
 use refit_api::metal3::{Metal3DataTemplate, Metal3MachineSpec, Metal3MachineTemplate, NamespacedName};
+use refit_api::updater::{Drain, Method};
 use refit_api::upgrade::{OwnerKind, Stage};
 
 use crate::forecast::{Action, Forecast, Step};
@@ -22,6 +23,8 @@ pub struct Itinerary<'a> {
     pub legs: Vec<Leg<'a>>,
     /// The machines that exist now and would go.
     pub doomed: Vec<Doomed<'a>>,
+    /// Those that would be drained for an upgrade in place.
+    pub drained: Vec<Doomed<'a>>,
 }
 
 /// One owner, from one edit of it until the next.
@@ -37,6 +40,8 @@ pub struct Leg<'a> {
     /// The workers' checks that their annotation skips.
     pub skip: String,
     pub creations: Vec<&'a Step>,
+    /// It upgrades machines in place. Whatever replaces one of those later is made as on this leg.
+    updates: bool,
     /// It replaces machines, though the forecast may have stopped short of that. Its problems are told
     /// all the same, so that they need not be found one plan at a time.
     presumed: bool,
@@ -56,32 +61,43 @@ impl<'a> Itinerary<'a> {
         let edited: Vec<_> =
             stages.iter().filter(|stage| replaces_machines(stage)).map(Stage::title).collect();
         let superseded = |leg: &Leg<'_>| leg.stage == 0 && edited.contains(&leg.owner);
-        let mut going = BTreeMap::new();
+        let (mut going, mut updated) = (BTreeMap::new(), BTreeMap::new());
         for step in &forecast.steps {
             let place = legs.iter().rposition(|leg| leg.owner == step.owner && leg.stage <= step.stage);
             match (step.action, place.and_then(|place| legs.get_mut(place))) {
                 (Action::Create, Some(leg)) if !superseded(leg) => leg.creations.push(step),
                 (Action::Delete, _) => drop(going.insert(step.machine.as_str(), place)),
+                (Action::Update, Some(leg)) => {
+                    leg.updates = true;
+                    updated.entry(step.machine.as_str()).or_insert(place);
+                }
                 _ => {}
             }
         }
 
+        let policy = inventory.policy().ok().flatten().map(|policy| &policy.spec);
+        let wipes = inventory.method() != Method::InPlace;
         let doomed = inventory.machines.iter().filter_map(|(name, machine)| {
-            let presumed = || legs.iter().position(|leg| leg.presumed && leg.owns(machine)).map(Some);
+            let presumed =
+                || legs.iter().position(|leg| wipes && leg.presumed && leg.owns(machine)).map(Some);
             let leg = going.get(name.as_str()).copied().or_else(presumed)?;
             Some(Doomed { machine, leg })
         });
         let doomed = doomed.collect();
-        Self { inventory, forecast, legs, doomed }
+        let evicts = policy.and_then(|spec| spec.updater.as_ref()?.drain) != Some(Drain::Skip);
+        let drained = updated.into_iter().filter(|(name, _)| evicts && !going.contains_key(name));
+        let drained =
+            drained.filter_map(|(name, leg)| Some(Doomed { machine: inventory.machines.get(name)?, leg }));
+        Self { inventory, forecast, legs, doomed, drained: drained.collect() }
     }
 
     pub fn rolls(&self) -> bool {
         !self.doomed.is_empty() || self.creating().next().is_some()
     }
 
-    /// The legs on which machines are made.
+    /// The legs on which machines are made, or upgraded.
     pub fn creating(&self) -> impl Iterator<Item = &Leg<'a>> {
-        self.legs.iter().filter(|leg| leg.presumed || !leg.creations.is_empty())
+        self.legs.iter().filter(|leg| leg.presumed || leg.updates || !leg.creations.is_empty())
     }
 
     /// Whether control-plane machines come or go.
@@ -144,6 +160,7 @@ impl Leg<'_> {
             deletion: deletion.clone(),
             skip: String::new(),
             creations: Vec::new(),
+            updates: false,
             presumed: false,
         }
     }

@@ -109,7 +109,7 @@ impl View<'_> {
         Ok(Step::RemoveMember { id: member.id, via: self.successor(member)?.0.into() })
     }
 
-    fn successor(&self, member: &Member) -> Result<(&str, &Member), Blocker> {
+    pub(super) fn successor(&self, member: &Member) -> Result<(&str, &Member), Blocker> {
         self.best_voter(Some(member))
     }
 

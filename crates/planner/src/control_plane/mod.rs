@@ -1,13 +1,14 @@
 //! Growing, shrinking and rolling a control plane, one machine at a time.
 //!
 //! Each look at the cluster yields at most one step. In order of precedence: see a deleted machine
-//! out, clear members that belong to no machine, drop an outdated machine that serves nothing, delete
+//! out, clear members that belong to no machine, see an update in place through, drop an outdated machine that serves nothing, delete
 //! an unhealthy one, and then add or remove a machine if all the others are healthy.
 
 mod choice;
 mod departure;
 mod fitness;
 mod handoff;
+mod in_place;
 mod permits;
 mod remediation;
 mod seats;
@@ -59,6 +60,11 @@ pub enum Step {
     Release {
         machine: String,
     },
+    /// Note on the Machine that this update in place may stop it.
+    Spare {
+        machine: String,
+        id: String,
+    },
     Wait(Blocker),
     Settled,
 }
@@ -71,6 +77,11 @@ pub fn plan(state: &State) -> Step {
 pub fn decide(state: &State) -> (Step, Vec<Ask>) {
     let view = View { state, seats: state.seats() };
     view.gate(view.plan().unwrap_or_else(Step::Wait))
+}
+
+/// The machine that a rollout takes next.
+pub(crate) fn victim(state: &State) -> Option<&Machine> {
+    View { state, seats: state.seats() }.victim()
 }
 
 /// The state, with etcd's members matched to machines.
@@ -93,11 +104,15 @@ impl<'a> View<'a> {
         if let Etcd::Unreachable(blocker) = &state.etcd {
             return Err(blocker.clone());
         }
+        self.none_spared()?;
         if let Some(step) = self.see_out()? {
             return Ok(step);
         }
         if let Some(step) = self.clear_strays()? {
             return Ok(step);
+        }
+        if let Some((machine, mark)) = self.updating() {
+            return self.spare(machine, mark);
         }
         if let Some(machine) = self.lost() {
             return self.delete(machine);

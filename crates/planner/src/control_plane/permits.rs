@@ -41,6 +41,7 @@ impl<'a> View<'a> {
             | Step::RemoveMember { .. }
             | Step::Fence { .. }
             | Step::Release { .. }
+            | Step::Spare { .. }
             | Step::Wait(_)
             | Step::Settled => None,
         }

@@ -10,7 +10,9 @@ use refit_api::{Version, cluster};
 
 use super::Vip;
 use super::seats::Seats;
+use crate::cause::Sort;
 use crate::deletion::Stage;
+use crate::in_place::imaged_version;
 use crate::membership::{Member, Membership};
 use crate::policy::Leave;
 use crate::{Blocker, Cause, Code, Health, Replica, kubeadm_config};
@@ -237,7 +239,9 @@ pub fn causes(
         })
     };
     let by_config = || {
-        let field = kubeadm_config::difference(&spec.kubeadm_config_spec, version, &config?.spec)?;
+        // What a version alone adds to a config is no difference between the two.
+        let version = imaged_version(machine).unwrap_or_else(|| version.clone());
+        let field = kubeadm_config::difference(&spec.kubeadm_config_spec, &version, &config?.spec)?;
         Some(Cause::new(
             format!("kubeadmConfigSpec differs at {field}"),
             format!("spec.kubeadmConfigSpec.{field}"),
@@ -258,5 +262,7 @@ pub fn causes(
             Cause::new(&why, "spec.rollout.before.certificatesExpiryDays", &why)
         })
     };
-    [by_version(), by_template(), by_config(), by_time(), by_certificates()].into_iter().flatten()
+    let (by_version, by_template) =
+        (by_version().map(|it| it.of(Sort::Version)), by_template().map(|it| it.of(Sort::Template)));
+    [by_version, by_template, by_config(), by_time(), by_certificates()].into_iter().flatten()
 }

@@ -45,9 +45,21 @@ pub struct Set {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
-    CreateSet { replicas: usize },
-    Scale { set: String, replicas: usize },
-    DeleteSet { set: String },
+    CreateSet {
+        replicas: usize,
+    },
+    Scale {
+        set: String,
+        replicas: usize,
+    },
+    DeleteSet {
+        set: String,
+    },
+    /// Hand a Machine that has been upgraded in place to the set of its new version.
+    Move {
+        machine: String,
+        set: String,
+    },
     Wait(Blocker),
     Settled,
 }
@@ -115,6 +127,12 @@ impl<'a> Counted<'a> {
     }
 }
 
+impl Replica {
+    fn is_bound_for(&self, set: &Set) -> bool {
+        self.bound_for.as_ref() == Some(&set.name)
+    }
+}
+
 /// Takes up to `wanted` out of a budget.
 fn spend(budget: &mut usize, wanted: usize) -> usize {
     let taken = wanted.min(*budget);
@@ -163,9 +181,10 @@ impl Strategy {
 
 pub fn plan(state: &State) -> Step {
     let view = View::of(state);
+    let mut unwanted = state.old.iter().filter(|set| !view.machines().any(|(_, it)| it.is_bound_for(set)));
     (view.change())
         .or_else(|| view.rollout_hold().or_else(|| view.wait()).map(Step::Wait))
-        .or_else(|| state.old.first().map(|set| Step::DeleteSet { set: set.name.clone() }))
+        .or_else(|| unwanted.next().map(|set| Step::DeleteSet { set: set.name.clone() }))
         .unwrap_or(Step::Settled)
 }
 
@@ -212,6 +231,10 @@ impl<'a> View<'a> {
 
     fn sets(&self) -> impl DoubleEndedIterator<Item = &Counted<'a>> {
         self.old.iter().chain(&self.current)
+    }
+
+    fn machines(&self) -> impl Iterator<Item = (&Counted<'a>, &'a Replica)> {
+        self.sets().flat_map(|set| set.set.machines.iter().map(move |machine| (set, machine)))
     }
 
     fn rollout_hold(&self) -> Option<Blocker> {

@@ -27,6 +27,9 @@ impl Wishes<'_> {
 
 impl<'a> View<'a> {
     pub(super) fn permitted_change(&self) -> Option<Step> {
+        if let Some(step) = self.move_upgraded() {
+            return Some(step);
+        }
         let wishes = self.wishes();
         match self.rollout_hold() {
             None => (self.forget_missing())
@@ -37,6 +40,17 @@ impl<'a> View<'a> {
                 .or_else(|| self.retire_as_permitted(&wishes))
                 .or_else(|| self.scale_while_paused()),
         }
+    }
+
+    /// The set that a machine leaves is scaled down first, or it would replace it. It deletes none for that,
+    /// as it has no permit.
+    fn move_upgraded(&self) -> Option<Step> {
+        self.machines().filter(|(_, machine)| machine.mark.is_none()).find_map(|(from, machine)| {
+            machine.bound_for.as_ref()?;
+            let to = self.sets().find(|set| machine.is_bound_for(set.set))?.set.name.clone();
+            let scale = from.scale(from.replicas.min(from.staying - 1)).filter(|_| from.set.name != to);
+            Some(scale.unwrap_or(Step::Move { machine: machine.name.clone(), set: to }))
+        })
     }
 
     pub(super) fn wishes(&self) -> Wishes<'a> {

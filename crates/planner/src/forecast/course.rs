@@ -197,8 +197,13 @@ impl Course {
         let mut warnings: Vec<_> = unsettled.values().filter_map(Rest::blocker).cloned().collect();
         let held = Vec::from_iter(site.warden.iter().flat_map(|warden| warden.kept.iter().cloned()));
         if let Some(warden) = &site.warden {
-            warnings
-                .extend(held.iter().filter_map(|machine| warden.hold(machine)).chain(&warden.shut).cloned());
+            warnings.extend(
+                held.iter()
+                    .filter_map(|machine| warden.hold(machine))
+                    .chain(&warden.shut)
+                    .chain(&warden.outage)
+                    .cloned(),
+            );
         }
         // One cause, such as a paused Cluster, may hold several owners and a stage too.
         let mut named = BTreeSet::new();

@@ -7,6 +7,7 @@
 
 mod census;
 mod course;
+mod in_place;
 mod plane;
 mod pool;
 mod present;
@@ -75,6 +76,8 @@ pub enum Action {
     Create,
     /// A Machine goes: its Node is drained, and its host wiped.
     Delete,
+    /// A Machine stays on its host, and is drained and upgraded there.
+    Update,
     MoveVip,
     MoveEtcdLeader,
     AddEtcdMember,
@@ -121,6 +124,11 @@ impl Forecast {
             *deleted += usize::from(step.action == Action::Delete);
         }
         counts.into_values().map(|(created, deleted)| created.min(deleted)).sum()
+    }
+
+    /// How often a machine is upgraded in place.
+    pub fn updates(&self) -> usize {
+        self.steps.iter().filter(|step| step.action == Action::Update).count()
     }
 }
 

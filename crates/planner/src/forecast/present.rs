@@ -68,6 +68,11 @@ impl Finder<'_> {
         };
         site.lives.insert(name.clone(), life);
 
+        if let Some(mark) = &mut replica.mark {
+            (mark.drained, mark.spared) = (true, true);
+            site.update(&name, mark.version.as_ref().and_then(|version| version.parse().ok()));
+            return (replica, false);
+        }
         let failed = replica.blocker.as_ref().is_some_and(|blocker| {
             !blocker.code.is_routine()
                 && !matches!(blocker.code, Code::NoHostAvailable | Code::MachineUnhealthy)

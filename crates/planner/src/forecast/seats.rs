@@ -119,7 +119,8 @@ impl Seats {
 
     /// VRRP chooses among the machines that stay, so the heir is known only if there is just one.
     pub fn move_vip(&mut self, site: &mut Site, from: &str, state: &State) {
-        let stays = |machine: &&Machine| machine.departure.is_none() && machine.joined().is_some();
+        let stays =
+            |it: &&Machine| it.departure.is_none() && it.replica.mark.is_none() && it.joined().is_some();
         let heirs: Vec<_> = state.machines.iter().filter(stays).collect();
         let last = heirs.iter().max_by_key(|it| (it.outdated.is_none(), it.replica.created));
         self.vip = match last.map(|it| it.replica.name.clone()) {

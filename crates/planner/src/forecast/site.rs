@@ -37,6 +37,8 @@ pub(super) enum Event {
     /// It waits at the control plane's hook.
     Drained,
     Gone,
+    /// It is back from an update in place.
+    Updated,
 }
 
 /// The time, the host, the machine and what happens to it.
@@ -166,7 +168,7 @@ impl Site {
             self.end(&machine);
         }
         let life = self.lives.get_mut(&machine)?;
-        if event == Event::Available {
+        if matches!(event, Event::Available | Event::Updated) {
             (life.joined, life.kubelet) = (true, life.version.clone());
         }
         Some((life.owner.clone(), Some((event, machine))))

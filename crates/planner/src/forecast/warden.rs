@@ -26,7 +26,7 @@ pub(super) enum Move {
 }
 
 pub(super) struct Warden {
-    policy: UpgradePolicy,
+    pub policy: UpgradePolicy,
     /// When the plan begins.
     now: Timestamp,
     budget: usize,
@@ -47,6 +47,8 @@ pub(super) struct Warden {
     pub kept: BTreeSet<String>,
     /// The first wait for a window.
     pub shut: Option<Blocker>,
+    /// That an upgrade in place takes the API away.
+    pub outage: Option<Blocker>,
 }
 
 #[derive(Default)]
@@ -83,6 +85,7 @@ impl Warden {
             since: 0,
             kept: BTreeSet::new(),
             shut: None,
+            outage: None,
         })
     }
 
@@ -185,7 +188,7 @@ impl Warden {
         Some((time, owner))
     }
 
-    fn refuse(&mut self, owner: &str, blocker: Blocker) {
+    pub fn refuse(&mut self, owner: &str, blocker: Blocker) {
         if let Some(standing) = self.owners.get_mut(owner) {
             standing.refusal = Some(blocker);
         }
@@ -227,8 +230,8 @@ impl Warden {
         let soaked = self.since + u64::from(soak);
         match reason {
             Reason::Remediation => return Ok(clock),
-            Reason::Rollout if soaked <= clock => {}
-            Reason::Rollout | Reason::Surplus => return Ok(soaked),
+            Reason::Rollout | Reason::Packages if soaked <= clock => {}
+            Reason::Rollout | Reason::Packages | Reason::Surplus => return Ok(soaked),
         }
         match self.windows.fit(&Ok(self.lift.clone()), super::after(self.now, clock), takes) {
             Ok(_) => Ok(clock),

@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 
 use kube::ResourceExt;
 use refit_api::Version;
+use refit_api::updater::Method;
 use refit_api::upgrade::{Object, OwnerKind, Stage, Target};
 use serde_json::{Value, json};
 
@@ -94,16 +95,18 @@ impl<'a> Draft<'a> {
             destinations.insert(pool, draft.destination(OwnerKind::MachineDeployment, pool)?);
         }
 
+        // kubeadm takes a Node only to the next minor.
+        let in_place = inventory.method() != Method::Replace;
         for hop in &hops {
             // kubeadm joins only its own minor, so this is the last chance of a pool that is to stay on it.
             for pool in pools.iter().filter(|_| hop.series() > running.series()) {
                 let destination = destinations[pool].as_ref();
                 if destination.is_some_and(|version| version.series() <= running.series()) {
                     draft.stage(OwnerKind::MachineDeployment, pool, destination, true)?;
-                } else if draft
-                    .version_of(pool)
-                    .is_some_and(|own| skew::kubelet_left_behind(hop, &own).is_err())
-                    && draft.goal.is_some()
+                } else if draft.version_of(pool).is_some_and(|own| {
+                    skew::kubelet_left_behind(hop, &own).is_err()
+                        || (in_place && own.series() < running.series())
+                }) && draft.goal.is_some()
                 {
                     draft.stage(OwnerKind::MachineDeployment, pool, Some(&running), false)?;
                 }

@@ -10,7 +10,7 @@ use refit_api::keys::annotation;
 
 use super::observe::CONTROL_PLANE;
 use super::policy::{control_plane_title, deployment_title, set_title};
-use super::{Deletion, Machine, Owner, Template, World, Write};
+use super::{Deletion, Machine, Owner, Template, Update, World, Write};
 use crate::deletion::{self, Part};
 use crate::{Blocker, control_plane, deployment, host, machine_set};
 
@@ -22,8 +22,9 @@ pub enum Controller {
     ControlPlane,
     Deployment(String),
     Set(String),
-    /// These two run only under a policy. A health check is told apart by its Machine.
+    /// These three run only under a policy. A health check and an updater are told apart by their Machine.
     Check(String),
+    Agent(String),
     Issuer,
 }
 
@@ -60,7 +61,8 @@ impl World {
             .chain(self.spec.pools.keys().cloned().map(Controller::Deployment))
             .chain(self.sets.keys().cloned().map(Controller::Set))
             .chain(self.governance.iter().flat_map(|_| {
-                self.machines.keys().cloned().map(Controller::Check).chain([Controller::Issuer])
+                let each = |name: &String| [Controller::Check, Controller::Agent].map(|of| of(name.clone()));
+                self.machines.keys().flat_map(each).chain([Controller::Issuer])
             }))
     }
 
@@ -78,6 +80,7 @@ impl World {
             Controller::Deployment(name) => self.decide_deployment(name).unwrap_or_default(),
             Controller::Set(name) => self.decide_set(name).unwrap_or_default(),
             Controller::Check(name) => self.decide_check(name).into_iter().collect(),
+            Controller::Agent(name) => self.decide_agent(name).into_iter().collect(),
             Controller::Issuer => self.decide_issuer().into_iter().collect(),
         }
     }
@@ -95,7 +98,8 @@ impl World {
             Step::RemoveMember { id, .. } => Write::RemoveMember { id },
             Step::Fence { .. } => Write::Fence,
             Step::Release { machine } => Write::Unhook { machine },
-            // No host here runs the agent.
+            Step::Spare { machine, id } => Write::Update { machine, update: Update::Spare(id) },
+            // No host here has a VIP.
             Step::Cordon { .. } => return Vec::new(),
             Step::Wait(_) | Step::Settled => return self.forget(Owner::ControlPlane),
         };
@@ -112,7 +116,8 @@ impl World {
             }
             Step::Scale { set, replicas } => Some(Write::Scale { set, replicas }),
             Step::DeleteSet { set } => Some(Write::DeleteSet { set }),
-            Step::Wait(_) | Step::Settled => None,
+            // Only packages are updated in place here.
+            Step::Move { .. } | Step::Wait(_) | Step::Settled => None,
         };
         Some(write.into_iter().chain(self.ask(deployment_title(pool), deployment::asks(&state))).collect())
     }

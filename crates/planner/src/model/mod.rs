@@ -9,6 +9,7 @@ mod observe;
 mod policy;
 mod run;
 mod server;
+mod updater;
 mod world;
 mod write;
 
@@ -17,5 +18,6 @@ pub use self::objects::{ControlPlane, Deletion, Machine, Owner, Pool, Reboot, Se
 pub use self::policy::Governance;
 pub use self::run::{Run, run};
 pub use self::server::{Failure, Server, Stage, System};
+pub use self::updater::{Update, Updater};
 pub use self::world::{Action, World};
 pub use self::write::Write;

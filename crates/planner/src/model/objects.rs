@@ -8,6 +8,7 @@ use refit_api::Version;
 use refit_api::cluster::DeletionOrder;
 use refit_api::metal3::Metal3Machine;
 
+use super::Updater;
 use crate::deployment::Strategy;
 
 /// What the operator asks for.
@@ -77,9 +78,10 @@ pub struct Machine {
     /// The control plane's hook holds its host.
     pub hooked: bool,
     pub deletion: Option<Deletion>,
-    /// These two are heeded only under a policy.
+    /// These three are heeded only under a policy.
     pub held: bool,
     pub reboot: Option<Reboot>,
+    pub updater: Updater,
 }
 
 /// A worker is unavailable from when a health check wants this until it is over.

@@ -154,8 +154,10 @@ impl World {
         .err()
     }
 
-    fn replica(&self, name: &str, machine: &Machine) -> Replica {
-        let available = machine.available && machine.deletion.is_none() && !machine.condemned;
+    pub(super) fn replica(&self, name: &str, machine: &Machine) -> Replica {
+        let mark = machine.updater.mark.clone().filter(|_| machine.deletion.is_none()).map(Box::new);
+        let available =
+            machine.available && machine.deletion.is_none() && !machine.condemned && mark.is_none();
         let waiting = machine.infrastructure.as_ref().filter(|_| !available);
         let blocker = waiting.and_then(|object| match self.host_step(object, &self.cached_hosts) {
             host::Step::Wait(blocker) => Some(blocker),
@@ -172,6 +174,8 @@ impl World {
             condemned: machine.condemned,
             available,
             blocker,
+            mark,
+            bound_for: None,
         }
     }
 

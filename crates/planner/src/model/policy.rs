@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use refit_api::policy::{UpgradePolicy, UpgradePolicySpec};
+use refit_api::updater::Updater;
 
 use super::observe::{CONTROL_PLANE, at};
-use super::{Machine, Owner, Reboot, Spec, Stage, Template, World, Write};
+use super::{Machine, Owner, Reboot, Spec, Stage, Template, Update, World, Write};
 use crate::deployment::{self, Strategy};
 use crate::policy::{self, Ask, Asker, Asks, ClusterFacts, Leave, Ledger, Member, Need, Pool, Reason, Turns};
-use crate::{Blocker, Code};
+use crate::{Blocker, Code, Replica};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Governance {
@@ -127,12 +128,24 @@ impl World {
     }
 
     pub(super) fn decide_issuer(&self) -> Option<Write> {
-        let (governance, policy::Step { turns, ledger, .. }) = (self.governance.as_ref()?, self.issue()?);
+        let (governance, policy::Step { turns, ledger, touches, notices, .. }) =
+            (self.governance.as_ref()?, self.issue()?);
         if turns != governance.turns {
             return Some(Write::Turns(turns.into()));
         }
-        (ledger != *governance.ledger)
-            .then(|| Write::Ledger { ledger: ledger.into(), retries: governance.retries })
+        if ledger != *governance.ledger {
+            return Some(Write::Ledger { ledger: ledger.into(), retries: governance.retries });
+        }
+        let notice = || {
+            let (node, notice) = notices.into_iter().next()?;
+            let is_on_it = |(name, it): &(&String, &Machine)| {
+                it.node.as_ref() == Some(&node) && self.server_of(name).is_some()
+            };
+            let (name, machine) = self.machines.iter().find(is_on_it)?;
+            Some((name.clone(), Update::Notice([machine.updater.notice.clone(), notice].into())))
+        };
+        let touch = touches.into_iter().next().map(|(machine, touch)| (machine, Update::Touch(touch)));
+        touch.or_else(notice).map(|(machine, update)| Write::Update { machine, update })
     }
 
     fn issue(&self) -> Option<policy::Step> {
@@ -151,11 +164,15 @@ impl World {
             pools,
             retry: Some(retries.to_string()),
             creating: !self.initialized,
+            sees_nodes: self.api_is_up(),
             ..Default::default()
         };
-        let policy =
-            &UpgradePolicy::new("model", UpgradePolicySpec { gather_seconds: Some(0), ..Default::default() });
-        let outside = &Default::default();
+        let updater = Some(Updater { allow_outage: Some(true), ..Default::default() });
+        let spec = UpgradePolicySpec { gather_seconds: Some(0), updater, ..Default::default() };
+        let policy = &UpgradePolicy::new("model", spec);
+        // There are no pods to wait for.
+        let drains = ledger.permits.iter().map(|permit| (permit.machine.clone(), None)).collect();
+        let outside = &policy::Outside { drains, ..Default::default() };
         Some(policy::plan(&policy::State { policy, ledger, facts: &facts, turns, outside, now: self.now() }))
     }
 
@@ -173,6 +190,7 @@ impl World {
         let mut reported = state.old.iter().chain(&state.current).flat_map(|set| &set.blocker).chain(&own);
         pool.awaits_control_plane =
             reported.any(|it| matches!(it.code, Code::ControlPlaneNotStable | Code::VersionSkew));
+        pool.max_unavailable = spec.strategy.max_unavailable();
         pool.on_delete = spec.strategy == Strategy::OnDelete;
         Some(pool)
     }
@@ -202,6 +220,7 @@ impl World {
 
     fn member(&self, name: &str, machine: &Machine, wanted: &Template) -> Member {
         let hold = || Blocker::new(Code::NodeHeld, machine_title(name), "it is held", "lift the hold");
+        let Replica { available, mark, .. } = self.replica(name, machine);
         Member {
             name: name.into(),
             created: at(machine.created),
@@ -209,7 +228,9 @@ impl World {
             version: Some(machine.template.version.to_string()),
             outdated: machine.template != *wanted,
             deleting: machine.deletion.is_some(),
-            available: machine.available && machine.deletion.is_none() && !machine.condemned,
+            available,
+            mark: mark.map(|mark| *mark),
+            node_facts: self.node_facts(name, machine),
             condemned: machine.condemned,
             rebooting: machine.reboot == Some(Reboot::Begun),
             asks_reboot: self.asks_reboot(name),

@@ -12,7 +12,7 @@ use refit_api::metal3::Metal3Machine;
 use super::objects::revise;
 use super::policy::set_title;
 use super::server::NAMESPACE;
-use super::{Deletion, Machine, Owner, Reboot, Set, Template, World};
+use super::{Deletion, Machine, Owner, Reboot, Set, Template, Update, World};
 use crate::host;
 use crate::membership::{FENCE_URL, MemberId};
 use crate::policy::{Asks, Ledger, Turns};
@@ -135,6 +135,10 @@ pub enum Write {
     Rebooted {
         machine: String,
     },
+    Update {
+        machine: String,
+        update: Update,
+    },
 }
 
 impl World {
@@ -233,6 +237,7 @@ impl World {
             }
             Write::Reboot { machine } => *self.machines.get_mut(&machine)?.reboot.as_mut()? = Reboot::Begun,
             Write::Rebooted { machine } => self.machines.get_mut(&machine)?.reboot = None,
+            Write::Update { machine, update } => self.write_update(&machine, update)?,
         }
         Some(())
     }
@@ -270,6 +275,7 @@ impl World {
             deletion: None,
             held: false,
             reboot: None,
+            updater: Default::default(),
         };
         self.machines.insert(name, machine);
         Some(())

@@ -44,6 +44,8 @@ pub enum Reason {
     Remediation,
     /// `replicas` has been lowered.
     Surplus,
+    /// Its Node has package updates and the go-ahead for them. The issuer itself asks for that.
+    Packages,
 }
 
 impl Asks {

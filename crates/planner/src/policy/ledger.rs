@@ -8,7 +8,7 @@ use refit_api::cluster::Cluster;
 use refit_api::keys::annotation;
 use serde::{Deserialize, Serialize};
 
-use super::{Reason, fingerprint, plan_of};
+use super::{Backlog, Reason, Update, fingerprint, plan_of};
 use crate::inventory::{Inventory, title};
 use crate::upgrade::Owner;
 use crate::{Blocker, Code};
@@ -45,6 +45,12 @@ pub struct Ledger {
     /// When a machine last went or came back, from which gates soak.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub calm_since: Option<Timestamp>,
+    /// The cluster has the updater's DaemonSet, or is about to.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub updater: bool,
+    /// By the name of the Node.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub backlog: BTreeMap<String, Backlog>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,7 +79,7 @@ pub struct Run {
     /// The `plan` for which the earlier waves have been waited for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cleared: Option<String>,
-    /// A stage has ended with new machines, as one that was taken back may not.
+    /// A machine has been replaced or updated, as none may be for a change that was taken back.
     pub replaced: bool,
     /// The hooks of the whole cluster that have succeeded.
     pub hooks: BTreeSet<String>,
@@ -137,6 +143,9 @@ pub struct Permit {
     /// None of these may begin later than this. The seat stays taken.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start_by: Option<Timestamp>,
+    /// It is updated in place, and neither deleted nor replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub update: Option<Update>,
     #[serde(default)]
     pub progress: Progress,
 }
@@ -155,6 +164,9 @@ pub struct Progress {
     /// When leave to take it out was withdrawn. Its owner may have read that leave just before.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub withdrawn: Option<Timestamp>,
+    /// It is for an update in place, even if that has been interrupted.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub in_place: bool,
     /// Its machine is being deleted, or has gone.
     pub left: bool,
     /// When the youngest machine of the pool was created, as the permit was issued.
@@ -188,6 +200,7 @@ impl Permit {
             may_remove: false,
             may_reboot: false,
             start_by: None,
+            update: None,
             progress: Progress::default(),
         }
     }

@@ -24,6 +24,7 @@ mod overrides;
 mod preview;
 mod selection;
 mod turns;
+mod update;
 mod validation;
 mod window;
 
@@ -34,8 +35,8 @@ pub use self::expected::Expected;
 pub use self::fingerprint::{fingerprint, plan_of};
 pub use self::holds::{accepts_data, hold_of};
 pub use self::issuer::{
-    Admission, ClusterFacts, Member, News, Note, Outside, Peer, Pool, SnapshotOrder, State, Step, plan,
-    wave_of,
+    Admission, ClusterFacts, Deployment, DrainLimits, Member, News, Note, Outside, Peer, Pool, SnapshotOrder,
+    State, Step, plan, wave_of,
 };
 pub use self::leave::{Asker, Leave};
 pub use self::ledger::{Halted, Ledger, Permit, Phase, Progress, Run, Snapshot, Stage};
@@ -44,5 +45,6 @@ pub use self::overrides::{declared_override, override_of};
 pub use self::preview::{Preview, Wanted};
 pub use self::selection::{governing, selects};
 pub use self::turns::{FleetHalt, Turns};
+pub use self::update::{Backlog, Update, UpdateStep};
 pub use self::validation::{review, validate};
 pub use self::window::{Shut, Windows};

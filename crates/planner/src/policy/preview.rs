@@ -42,7 +42,9 @@ impl Preview {
     pub fn of(inventory: &Inventory, stages: &[Stage], forecast: &Forecast) -> Option<Self> {
         let policy = inventory.policy().ok().flatten().filter(|policy| validate(policy).is_empty())?;
         let mut going = BTreeMap::<_, Vec<_>>::new();
-        for step in forecast.steps.iter().filter(|step| step.action == Action::Delete) {
+        for step in
+            forecast.steps.iter().filter(|step| matches!(step.action, Action::Delete | Action::Update))
+        {
             going.entry((step.stage, step.owner.as_str())).or_default().push(step.machine.as_str());
         }
         let (mut edited, mut made) = (inventory.clone(), 0);

@@ -8,6 +8,7 @@ use refit_api::host::{BareMetalHost, HostState};
 use serde::Serialize;
 
 use crate::deletion::Stage;
+use crate::in_place::Mark;
 use crate::inventory::Inventory;
 use crate::upgrade::Owner;
 use crate::{Replica, host};
@@ -25,6 +26,8 @@ pub enum Activity {
     /// It has a Node, and is not available.
     NotReady,
     Ready,
+    /// It is out of service for an update in place.
+    Updating,
     Draining,
     /// It is drained, and a hook such as etcd's still holds its host.
     Leaving,
@@ -44,6 +47,7 @@ impl Activity {
         }
         match host.map(BareMetalHost::state) {
             _ if Replica::of(machine).available => Self::Ready,
+            _ if Mark::of(machine).is_some() => Self::Updating,
             _ if joined => Self::NotReady,
             None => Self::AwaitingHost,
             Some(HostState::Provisioned) => Self::Joining,

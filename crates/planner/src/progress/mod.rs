@@ -12,7 +12,7 @@ use serde::Serialize;
 
 pub(crate) use self::activity::never_joined;
 pub use self::activity::{Activity, Seat, seats};
-pub use self::oversight::{Oversight, Taken};
+pub use self::oversight::{Behind, Oversight, Taken};
 pub use self::repeat::under_way;
 pub(crate) use self::waiting::cluster_paused;
 pub use self::waiting::{role_missing, waiting};

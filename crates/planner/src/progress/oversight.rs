@@ -3,11 +3,12 @@
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use refit_api::policy::{Approval, Override};
+use refit_api::updater::Method;
 use serde::Serialize;
 
 use crate::Blocker;
 use crate::inventory::Inventory;
-use crate::policy::{self, Reason, Turns};
+use crate::policy::{self, Backlog, Reason, Turns};
 use crate::upgrade::Rules;
 
 /// Part of `refit status -o json`, so its fields are stable.
@@ -17,6 +18,7 @@ pub struct Oversight {
     /// `None` if several select the cluster.
     pub name: Option<String>,
     pub approval: Option<Approval>,
+    pub method: Method,
     /// `None` if the policy is invalid, or cannot be seen.
     pub budget: Option<usize>,
     pub seats: Vec<Taken>,
@@ -28,6 +30,17 @@ pub struct Oversight {
     pub halt: Option<Blocker>,
     /// The Cluster whose failure halts all of the policy's.
     pub fleet_halted_by: Option<String>,
+    /// The Nodes with package updates waiting, held ones included.
+    pub updates: Vec<Behind>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Behind {
+    pub node: String,
+    pub security_fix: bool,
+    pub approved: bool,
+    pub held: bool,
 }
 
 /// A seat of the budget.
@@ -52,16 +65,24 @@ impl Oversight {
             ledger.kept.contains(*name)
                 || policy.is_some_and(|it| policy::hold_of(it, machine, None).is_some())
         });
+        let updates = ledger.backlog.iter().map(|(node, &Backlog { security, approved, held })| Behind {
+            node: node.clone(),
+            security_fix: security,
+            approved,
+            held,
+        });
         let hidden = Rules::are_hidden(inventory).then(|| ledger.policy.clone());
         Self {
             name: policy.map(ResourceExt::name_any).or(hidden),
             approval: policy.and_then(|policy| policy.spec.approval),
+            method: inventory.method(),
             budget: policy.filter(|_| fault.is_none()).map(|policy| policy::budget(policy, inventory)),
             seats: seats.collect(),
             held: held.map(|(name, _)| name.clone()).collect(),
             override_: policy::override_of(&inventory.cluster, now).ok().flatten(),
             halt: rules.halt(),
             fleet_halted_by: policy.and_then(|policy| Some(Turns::of(policy).ok()?.halt?.cluster)),
+            updates: updates.collect(),
         }
     }
 }

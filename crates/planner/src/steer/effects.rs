@@ -37,6 +37,7 @@ impl Effect {
             Activity::AwaitingHost => "takes a host when one is free, and joins",
             Activity::Provisioning | Activity::Joining => "goes on and joins",
             Activity::NotReady => "stays in the cluster",
+            Activity::Updating => "sees its update through, if it has begun to install that",
             Activity::Draining => "is drained and then wiped: a deletion cannot be called back",
             Activity::Leaving => "is wiped when its hooks are done: a deletion cannot be called back",
             Activity::Wiping => "is wiped to the end, and then free",

@@ -8,6 +8,7 @@ mod approve;
 mod effects;
 mod hold;
 mod lift;
+mod packages;
 mod retry;
 mod review;
 mod rollback;
@@ -24,6 +25,7 @@ use serde_json::{Value, json};
 pub use self::approve::{Assent, approve, revoke};
 pub use self::effects::Effect;
 pub use self::lift::{Lift, end_lift, lift};
+pub use self::packages::{GoAhead, go_ahead};
 pub use self::review::Review;
 pub use self::scope::Scope;
 use crate::inventory::{Inventory, title};
@@ -62,11 +64,32 @@ pub struct Change {
 /// Each patch is bound to the resourceVersion that it was decided on.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Write {
-    PatchOwner { kind: OwnerKind, name: String, patch: Value },
-    PatchUpgrade { name: String, patch: Value },
-    PatchCluster { name: String, patch: Value },
-    PatchMachine { name: String, patch: Value },
-    DeleteMachine { name: String, uid: String },
+    PatchOwner {
+        kind: OwnerKind,
+        name: String,
+        patch: Value,
+    },
+    PatchUpgrade {
+        name: String,
+        patch: Value,
+    },
+    PatchCluster {
+        name: String,
+        patch: Value,
+    },
+    PatchMachine {
+        name: String,
+        patch: Value,
+    },
+    DeleteMachine {
+        name: String,
+        uid: String,
+    },
+    /// In the workload cluster: sets the label on these Nodes, or removes it.
+    GoAhead {
+        nodes: Vec<String>,
+        given: bool,
+    },
 }
 
 /// `named` is a ClusterUpgrade to roll back, which may have ended. `Err` is a refusal: nothing may be written.

@@ -134,7 +134,13 @@ impl<'a> Owner<'a> {
         self.inventory.sets.get(name).map(AsRef::as_ref)
     }
 
-    pub(super) fn infrastructure(&self, machine: &Machine) -> Option<&'a Metal3Machine> {
+    pub(crate) fn owns_set(&self, set: &MachineSet) -> bool {
+        set.owner_references()
+            .iter()
+            .any(|owner| owner.kind == "MachineDeployment" && owner.name == self.name)
+    }
+
+    pub(crate) fn infrastructure(&self, machine: &Machine) -> Option<&'a Metal3Machine> {
         self.inventory.infrastructure.get(&machine.spec.infrastructure_ref.name).map(AsRef::as_ref)
     }
 

@@ -9,6 +9,7 @@ use refit_api::upgrade::{OwnerKind, Revision, Stage};
 use serde_json::{Value, json};
 
 use super::{Owner, stage};
+use crate::in_place::Mark;
 use crate::journey::references;
 use crate::{Blocker, Code, kubeadm_config, skew};
 
@@ -74,7 +75,10 @@ impl Owner<'_> {
 
     /// Whether a host has booted a control plane's present spec, even one that is being wiped again.
     pub(super) fn has_booted(&self) -> bool {
-        let booted = |machine: &&Machine| !self.is_outdated(machine) && self.has_run(machine);
+        let booted = |machine: &&Machine| {
+            let in_place = Mark::of(machine).is_some_and(|mark| mark.drained && mark.version.is_some());
+            in_place || (!self.is_outdated(machine) && self.has_run(machine))
+        };
         self.kind == OwnerKind::KubeadmControlPlane && self.machines.iter().any(booted)
     }
 

@@ -3,6 +3,7 @@
 pub mod jobs;
 mod kubelet;
 mod nodes;
+pub mod updaters;
 mod workloads;
 
 use std::sync::Arc;
@@ -40,6 +41,7 @@ fn pass(state: &mut State) {
     }
     nodes::monitor(state);
     jobs::sync(state);
+    updaters::sync(state);
     let store = &mut state.store;
     workloads::schedule(store);
     workloads::sync_daemon_sets(store);

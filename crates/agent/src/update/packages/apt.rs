@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::inventory::KUBERNETES;
 use super::{Change, DOWNLOAD_DEADLINE, Inventory, Offer};
-use crate::update::durable;
+use crate::disk;
 use crate::update::host::Host;
 use crate::update::program::{Program, one_line};
 
@@ -46,10 +46,7 @@ pub async fn offer(host: &Host, scratch: &Path) -> Result<Offer> {
     let patterns = KUBERNETES.map(|start| format!("{start}*")).join(" ");
     let own = host.read_first(&["/etc/apt/preferences"])?;
     let pins = scratch.join("apt-preferences");
-    durable::write(
-        &pins,
-        format!("Package: {patterns}\nPin: version *\nPin-Priority: -1\n\n{own}").as_bytes(),
-    )?;
+    disk::write(&pins, format!("Package: {patterns}\nPin: version *\nPin-Priority: -1\n\n{own}").as_bytes())?;
     // Unlike dist-upgrade, this never removes a package.
     let upgrade = apt_get().words("--simulate --with-new-pkgs upgrade -o");
     let output = upgrade.args([format!("Dir::Etc::Preferences={}", pins.display())]).run().await?;
@@ -84,10 +81,25 @@ pub fn installer(changes: &[Change]) -> Program {
         Some(version) => format!("{name}={version}"),
         None => format!("{name}-"),
     });
+    install().words("--mark-auto").args(specs)
+}
+
+fn install() -> Program {
     apt_get()
         .words("-o Dpkg::Options::=--force-confdef -o Dpkg::Options::=--force-confold")
-        .words("install --no-install-recommends --mark-auto --allow-downgrades")
-        .args(specs)
+        .words("install --no-install-recommends --allow-downgrades")
+}
+
+pub fn kubernetes_installer() -> Program {
+    install().words("--allow-change-held-packages --no-remove")
+}
+
+pub async fn holds() -> Result<Vec<String>> {
+    Ok(Program::new("apt-mark").words("showhold").run().await?.lines().map(Into::into).collect())
+}
+
+pub async fn hold(names: &[String]) -> Result<()> {
+    Program::new("apt-mark").words("hold").args(names).run().await.map(drop)
 }
 
 pub fn repairer() -> Program {

@@ -52,6 +52,10 @@ pub fn installer(changes: &[Change]) -> Program {
     request(changes).words("--assumeyes --cacheonly")
 }
 
+pub fn kubernetes_installer() -> Program {
+    dnf().words("--assumeyes --disableexcludes=all --setopt=*.metadata_expire=-1 --setopt=install_weak_deps=False install")
+}
+
 /// One command cannot both install and remove. dnf removes by itself what is obsoleted, and surplus kernels.
 fn request(changes: &[Change]) -> Program {
     let spec = |name: &str, version: &Option<String>| Some(format!("{name}-{}", version.as_ref()?));

@@ -1,7 +1,7 @@
 //! The host's package manager.
 //!
 //! Each back end is asked what an update would do with the Kubernetes packages shut out, and is later told to
-//! do just that, version by version. None of the administrator's holds, pins or locks is ever written to.
+//! do just that, version by version. The administrator's holds, pins and locks stay as they are.
 
 mod apt;
 mod dnf;
@@ -21,8 +21,9 @@ pub use self::inventory::{Change, Inventory};
 use super::host::Host;
 use super::kernel::Kernels;
 use super::program::Program;
+use crate::kubeadm::Version;
 
-const DOWNLOAD_DEADLINE: Duration = Duration::from_secs(2 * 3600);
+pub const DOWNLOAD_DEADLINE: Duration = Duration::from_secs(2 * 3600);
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -143,6 +144,36 @@ impl Packages<'_> {
             Backend::Zypper => zypper::installer(changes),
             Backend::TransactionalUpdate => transactional::installer(changes),
         }
+    }
+
+    /// Installs these Kubernetes packages at this version, though they are held, locked or excluded.
+    pub fn kubernetes_installer(&self, names: &[&str], version: &Version) -> Result<Program> {
+        let (major, minor, patch) = version.release();
+        let specs = |join: &'static str, end: &'static str| {
+            names.iter().map(move |name| format!("{name}{join}{major}.{minor}.{patch}{end}"))
+        };
+        Ok(match self.backend {
+            Backend::Apt => apt::kubernetes_installer().args(specs("=", "-*")),
+            Backend::Dnf => dnf::kubernetes_installer().args(specs("-", "")),
+            Backend::Zypper => zypper::kubernetes_installer(self.host, self.scratch)?.args(specs("=", "")),
+            Backend::TransactionalUpdate => {
+                bail!("transactional-update installs nothing without a reboot; replace the host")
+            }
+        })
+    }
+
+    pub async fn download_kubernetes(&self, names: &[&str], version: &Version) -> Result<()> {
+        let flag = if self.backend == Backend::Dnf { "--downloadonly" } else { "--download-only" };
+        self.kubernetes_installer(names, version)?.words(flag).within(DOWNLOAD_DEADLINE).run().await.map(drop)
+    }
+
+    /// Only apt forgets a hold when it is told to pass over that.
+    pub async fn holds(&self) -> Result<Vec<String>> {
+        if self.backend == Backend::Apt { apt::holds().await } else { Ok(Vec::new()) }
+    }
+
+    pub async fn hold(&self, names: &[String]) -> Result<()> {
+        if names.is_empty() { Ok(()) } else { apt::hold(names).await }
     }
 
     /// What must run after an interrupted transaction before the package manager takes another.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::inventory::{KUBERNETES, is_kubernetes};
 use super::{Change, DOWNLOAD_DEADLINE, Offer, rpm};
-use crate::update::durable;
+use crate::disk;
 use crate::update::host::Host;
 use crate::update::program::Program;
 
@@ -15,6 +15,8 @@ const NOTICES: &[i32] = &[102, 103, 106];
 
 /// Every package is named, so none need be recommended. Restoring, and rolling releases, go back in version.
 pub const INSTALL_OPTIONS: &str = "--auto-agree-with-licenses --no-recommends --oldpackage";
+
+const CONF: [&str; 2] = ["/etc/zypp/zypp.conf", "/usr/etc/zypp/zypp.conf"];
 
 fn zypper() -> Program {
     Program::new("zypper").words("--non-interactive").env("ZYPP_LOCK_TIMEOUT", "600")
@@ -52,7 +54,7 @@ pub async fn offer(host: &Host, scratch: &Path) -> Result<Offer> {
 
 /// Writes a copy of the host's zypp.conf and locks in which Kubernetes is locked too, and returns its path.
 fn locking(host: &Host, scratch: &Path) -> Result<String> {
-    let conf = host.read_first(&["/etc/zypp/zypp.conf", "/usr/etc/zypp/zypp.conf"])?;
+    let conf = host.read_first(&CONF)?;
     let mut settings = conf.lines().rev().filter_map(|line| line.split_once('='));
     let moved = settings.find(|(key, _)| key.trim() == "locksfile.path").map(|(_, path)| path.trim());
     let own = host.read_first(&[moved.unwrap_or("/etc/zypp/locks")])?;
@@ -60,10 +62,19 @@ fn locking(host: &Host, scratch: &Path) -> Result<String> {
         KUBERNETES.map(|start| format!("\ntype: package\nmatch_type: glob\nsolvable_name: {start}*\n"));
 
     let (locks, copy) = (scratch.join("zypp-locks"), scratch.join("zypp.conf"));
-    durable::write(&locks, format!("{own}\n{}\n", ours.concat()).as_bytes())?;
+    disk::write(&locks, format!("{own}\n{}\n", ours.concat()).as_bytes())?;
     let conf = format!("{conf}\n[main]\nlocksfile.apply = true\nlocksfile.path = {}\n", locks.display());
-    durable::write(&copy, conf.as_bytes())?;
+    disk::write(&copy, conf.as_bytes())?;
     Ok(copy.display().to_string())
+}
+
+pub fn kubernetes_installer(host: &Host, scratch: &Path) -> Result<Program> {
+    let unlocked = scratch.join("zypp-unlocked.conf");
+    disk::write(
+        &unlocked,
+        format!("{}\n[main]\nlocksfile.apply = false\n", host.read_first(&CONF)?).as_bytes(),
+    )?;
+    Ok(offline().env("ZYPP_CONF", unlocked.to_string_lossy()).words("install").words(INSTALL_OPTIONS))
 }
 
 pub async fn rehearse(changes: &[Change]) -> Result<Vec<Change>> {

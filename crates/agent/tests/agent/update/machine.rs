@@ -20,7 +20,7 @@ pub const UID: &str = "uid-1";
 pub const STATE: &str = "var/lib/refit-agent/update.json";
 pub const CONFIG: &str = "etc/containerd/config.toml";
 const BOOT_ID: &str = "proc/sys/kernel/random/boot_id";
-const PROGRAMS: &str = "apt-get apt-cache apt-mark dpkg dpkg-query rpm zypper dnf \
+const PROGRAMS: &str = "apt-get apt-cache apt-mark dpkg dpkg-query rpm zypper dnf curl \
                         transactional-update getent systemctl systemd-run";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -77,16 +77,18 @@ impl Machine {
 
         let installed: Vec<_> = installed.iter().map(|name| package(name, 1)).collect();
         let all = [&installed, offered].concat();
-        let (program, extension) = if kind == Kind::Apt {
-            machine.set_up_apt(&all);
-            ("dpkg", "deb")
-        } else {
-            machine.set_up_rpm(&all);
-            ("rpm", "rpm")
-        };
-        let files = installed.iter().map(|package| machine.repository.path(package, extension));
-        run(machine.program(program).arg("--install").args(files));
+        match kind {
+            Kind::Apt => machine.set_up_apt(&all),
+            Kind::Zypper | Kind::Dnf => machine.set_up_rpm(&all),
+        }
+        machine.install(&installed);
         machine
+    }
+
+    pub fn install(&self, packages: &[Package]) {
+        let (program, extension) = if self.kind == Kind::Apt { ("dpkg", "deb") } else { ("rpm", "rpm") };
+        let files = packages.iter().map(|package| self.repository.path(package, extension));
+        run(self.program(program).arg("--install").args(files));
     }
 
     fn set_up_apt(&self, packages: &[Package]) {
@@ -223,7 +225,7 @@ impl Machine {
     }
 
     pub fn permit(&self, id: &str, leave: Leave) -> Permit {
-        Permit { id: id.into(), node_uid: UID.into(), boot_id: self.read(BOOT_ID), leave }
+        Permit { id: id.into(), node_uid: UID.into(), boot_id: self.read(BOOT_ID), leave, kubernetes: None }
     }
 
     pub fn annotate(&self, permit: Option<String>) {

@@ -2,6 +2,7 @@
 
 mod backends;
 mod failures;
+mod kubernetes;
 mod labels;
 mod machine;
 mod permits;

@@ -16,7 +16,7 @@ as_root() {
 }
 
 case $program in
-  apt-get | apt-cache | apt-mark) exec "$program" "$@" ;;
+  apt-get | apt-cache | apt-mark | curl) exec "$program" "$@" ;;
   dpkg) exec dpkg --root="$root" --log="$root/dpkg.log" --force-not-root,bad-path,script-chrootless "$@" ;;
   dpkg-query) exec dpkg-query --admindir="$root/var/lib/dpkg" "$@" ;;
   rpm) as_root rpm --root "$root" "$@" ;;
@@ -32,6 +32,7 @@ case $program in
   getent) [ "$*" = "ahosts -- api.test" ] && echo "127.0.0.1       STREAM api.test" ;;
   systemctl)
     [ "$1" = is-active ] || exit 0
+    [ "$2" != kubelet.service ] || exec test ! -e "$here/kubelet-crashes"
     flock --nonblock "$here/unit.lock" true || exec echo active
     echo inactive
     exit 3

@@ -35,6 +35,11 @@ pub fn package(name: &'static str, version: u8) -> Package {
 }
 
 impl Package {
+    /// From 30 on, a version is a minor of Kubernetes.
+    fn upstream(&self) -> String {
+        if self.version < 30 { self.version.to_string() } else { format!("1.{}.0", self.version) }
+    }
+
     fn file(&self) -> String {
         match self.name {
             "kernel" => format!("boot/vmlinuz-6.{}.0-test", self.version),
@@ -88,7 +93,7 @@ impl Repository {
     }
 
     pub fn path(&self, package: &Package, extension: &str) -> PathBuf {
-        self.folder.join(format!("{}-{}.{extension}", package.name, package.version))
+        self.folder.join(format!("{}-{}.{extension}", package.name, package.upstream()))
     }
 
     /// In two suites, as Debian has them.
@@ -117,7 +122,8 @@ impl Repository {
         let needs =
             package.needs.map(|(name, least)| format!("Depends: {name} (>= {least})\n")).unwrap_or_default();
         let control = format!(
-            "Package: {name}\nVersion: {version}-1\nArchitecture: all\nMaintainer: test\n{needs}Description: test\n"
+            "Package: {name}\nVersion: {}-1\nArchitecture: all\nMaintainer: test\n{needs}Description: test\n",
+            package.upstream()
         );
         put(tree.join("DEBIAN/control"), &control);
         put(tree.join(package.file()), &version.to_string());
@@ -161,11 +167,12 @@ fn spec(package: &Package) -> String {
     let (Package { name, version, .. }, file) = (package, package.file());
     let needs = package.needs.map(|(name, least)| format!("Requires: {name} >= {least}")).unwrap_or_default();
     let obsoletes = package.obsoletes.map(|name| format!("Obsoletes: {name}")).unwrap_or_default();
+    let upstream = package.upstream();
     let beside = if *name == "kernel" { "Provides: installonlypkg(kernel) multiversion(kernel)" } else { "" };
     // Lua is built into rpm, and the scratch root has no shell.
     let script = if package.scripted { "%pre -p <lua>\nerror('no luck')" } else { "" };
     format!(
-        "Name: {name}\nVersion: {version}\nRelease: 1\nSummary: <test>\nLicense: MIT\nBuildArch: noarch\n\
+        "Name: {name}\nVersion: {upstream}\nRelease: 1\nSummary: <test>\nLicense: MIT\nBuildArch: noarch\n\
          AutoReqProv: no\n{needs}\n{obsoletes}\n{beside}\n%description\ntest\n\
          %install\ninstall -D /dev/null %{{buildroot}}/{file}\nprintf {version} >%{{buildroot}}/{file}\n\
          %files\n/{file}\n{script}\n"

@@ -163,6 +163,14 @@ async fn advance(
                     sets.sync(set, Some(*replicas)).await?;
                 }
             }
+            Step::Move { machine, set } => {
+                let mut machines = seen.sets.iter().flat_map(|(_, machines)| machines);
+                if let Some((machine, set)) =
+                    machines.find(|it| objects::name(&***it) == machine).zip(named(set))
+                {
+                    sets.hand_over(machine, set).await?;
+                }
+            }
             Step::DeleteSet { set } => {
                 if let Some(set) = named(set) {
                     ctx.delete(set).await?;

@@ -1,10 +1,11 @@
 //! What a MachineDeployment writes on its MachineSets.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use refit_api::cluster::{MachineDeployment, MachineSet, MachineSetSpec, MachineSpec};
+use refit_api::cluster::{Machine, MachineDeployment, MachineSet, MachineSetSpec, MachineSpec};
 use refit_api::keys::{self, annotation, finalizer, label};
 use refit_planner::deployment::Strategy;
 use refit_planner::{revision, words};
@@ -101,6 +102,20 @@ impl<'a> Sets<'a> {
             let note = format!("scaled {} to {}", objects::title(set), words::count(replicas, "replica"));
             self.ctx.announce(self.own, "MachineSetScaled", note);
         }
+        Ok(())
+    }
+
+    /// Makes a Machine the set's, which then gives it the rest of its labels.
+    pub async fn hand_over(&self, machine: &Arc<Machine>, set: &MachineSet) -> Result<()> {
+        let edit = |machine: &mut Machine| {
+            machine.owner_references_mut().retain(|owner| owner.kind != "MachineSet");
+            objects::add_owner(machine, set, true);
+            machine.labels_mut().extend(set.spec.selector.match_labels.clone().unwrap_or_default());
+            machine.annotations_mut().remove(annotation::BOUND_FOR);
+        };
+        self.ctx.update(machine, edit).await?;
+        let note = format!("moved the upgraded {} to {}", objects::title(&**machine), objects::title(set));
+        self.ctx.announce(self.own, "MachineMoved", note);
         Ok(())
     }
 

@@ -6,14 +6,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::runtime::controller::Action;
-use refit_api::cluster::{DeletionStatus, Machine, MachineDrainRule};
+use refit_api::cluster::{DeletionStatus, Machine};
 use refit_api::control_plane::KubeadmControlPlane;
 use refit_api::keys::finalizer;
 use refit_planner::deletion::{Part, Stage, State, Step, plan};
-use refit_planner::drain_rules::Rules;
-use refit_planner::{Blocker, Code, drain};
+use refit_planner::{Blocker, Code};
 
 use super::{Link, Seen};
+use crate::kit::drain::{Drain, waits_if_failed};
 use crate::kit::{Context, Kind, Result, in_seconds, look_again, objects};
 
 /// A drain is woken by watches. This is for what they miss, such as a webhook that stops refusing.
@@ -69,16 +69,14 @@ async fn run(ctx: &Context, seen: &Seen) -> Result<Option<Halt>> {
         }
         match step {
             Step::AwaitPreDrainHooks(blocker) => return halt(Stage::WaitingForPreDrainHook, blocker),
-            Step::Drain { until } => match drain(ctx, seen).await.or_else(|error| explain(machine, error))? {
+            Step::Drain { until } => match pods(ctx, seen).await? {
                 Some(blocker) => return retry(Stage::DrainingNode, blocker, until),
                 None => state.drained = true,
             },
-            Step::AwaitVolumes { until } => {
-                match volumes(ctx, seen).await.or_else(|error| explain(machine, error))? {
-                    Some(blocker) => return retry(Stage::WaitingForVolumeDetach, blocker, until),
-                    None => state.volumes_detached = true,
-                }
-            }
+            Step::AwaitVolumes { until } => match volumes(ctx, seen).await? {
+                Some(blocker) => return retry(Stage::WaitingForVolumeDetach, blocker, until),
+                None => state.volumes_detached = true,
+            },
             Step::AwaitPreTerminateHooks(blocker) => return halt(Stage::WaitingForPreTerminateHook, blocker),
             Step::DeleteInfrastructure => {
                 if state.infrastructure == Part::Present {
@@ -102,10 +100,7 @@ async fn run(ctx: &Context, seen: &Seen) -> Result<Option<Halt>> {
                 }
                 state.config = Part::Gone;
             }
-            Step::DeleteNode { best_effort } => match delete_node(seen)
-                .await
-                .or_else(|error| explain(machine, error))?
-            {
+            Step::DeleteNode { best_effort } => match waits_if_failed(machine, delete_node(seen).await)? {
                 Some(blocker) if !best_effort || reconnecting => {
                     return retry(Stage::DeletingNode, blocker, None);
                 }
@@ -127,36 +122,41 @@ async fn cluster_lives_on(ctx: &Context, seen: &Seen) -> Result<bool> {
         && !owner.as_deref().is_some_and(objects::is_deleting))
 }
 
-async fn rules(ctx: &Context, seen: &Seen) -> Result<Rules> {
-    let machine = &*seen.parts.machine;
-    let Some(cluster) = &seen.cluster else { return Ok(Rules::default()) };
-    let all = ctx.cached().all::<MachineDrainRule>(objects::namespace(machine)).await?;
-    Ok(Rules::of(all.iter().map(|rule| &**rule), cluster, machine)?)
+impl Seen {
+    /// `Err` is what is left of a drain that cannot be made.
+    fn drain<'a>(&'a self, ctx: &'a Context) -> Result<Drain<'a>, Option<Blocker>> {
+        let Link::Found(session, node) = &self.link else { return Err(self.link.unreachable()) };
+        Ok(Drain {
+            ctx,
+            cluster: self.cluster.as_deref(),
+            machine: &self.parts.machine,
+            session,
+            node,
+            now: self.now,
+        })
+    }
 }
 
-async fn drain(ctx: &Context, seen: &Seen) -> Result<Option<Blocker>> {
-    let Link::Found(session, node) = &seen.link else { return Ok(seen.link.unreachable()) };
+async fn pods(ctx: &Context, seen: &Seen) -> Result<Option<Blocker>> {
     let started =
         seen.parts.machine.status.as_ref().and_then(|status| status.deletion.node_drain_start_time.as_ref());
-    let progress = session.drain(node, &rules(ctx, seen).await?, seen.now).await?;
-    Ok(progress.blocker(&node.name_any(), started.map_or(seen.now, |time| time.0), seen.now))
+    match seen.drain(ctx) {
+        Ok(drain) => drain.pods(started.map_or(seen.now, |time| time.0)).await,
+        Err(left) => Ok(left),
+    }
 }
 
 async fn volumes(ctx: &Context, seen: &Seen) -> Result<Option<Blocker>> {
-    let Link::Found(session, node) = &seen.link else { return Ok(seen.link.unreachable()) };
-    let attached = session.attached_volumes(node, &rules(ctx, seen).await?, seen.now).await?;
-    Ok(drain::volumes_blocker(&node.name_any(), &attached))
+    match seen.drain(ctx) {
+        Ok(drain) => drain.volumes().await,
+        Err(left) => Ok(left),
+    }
 }
 
 async fn delete_node(seen: &Seen) -> Result<Option<Blocker>> {
     let Link::Found(session, node) = &seen.link else { return Ok(seen.link.unreachable()) };
     session.delete_node(node).await?;
     Ok(None)
-}
-
-/// A stage that fails is a stage that waits, so that the operator's timeout runs for it too.
-fn explain(machine: &Machine, error: crate::kit::Error) -> Result<Option<Blocker>> {
-    error.blocker(&objects::title(machine)).map(Some).ok_or(error)
 }
 
 fn part(object: &Option<Arc<impl Kind>>) -> Part {

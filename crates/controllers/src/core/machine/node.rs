@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Node, Taint};
 use kube::ResourceExt;
 use refit_api::cluster::{Machine, TaintPropagation};
 use refit_api::keys::{annotation, taint};
-use refit_planner::node::Mismatch;
+use refit_planner::node::{Mismatch, expected_version};
 
 use crate::kit::objects;
 
@@ -17,8 +17,7 @@ pub fn sync(node: &mut Node, machine: &Machine, superseded: bool) {
     sync_metadata(node, machine);
     sync_taints(node, machine, superseded);
 
-    let wrong_minor =
-        Mismatch::of(machine.spec.parsed_version().as_ref(), node).is_some_and(|m| m.is_grave());
+    let wrong_minor = Mismatch::of(expected_version(machine).as_ref(), node).is_some_and(|m| m.is_grave());
     let spec = node.spec.get_or_insert_default();
     let notes = node.metadata.annotations.get_or_insert_default();
     if wrong_minor && spec.unschedulable != Some(true) {

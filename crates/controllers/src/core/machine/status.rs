@@ -8,6 +8,7 @@ use refit_api::conditions::{self, Conditions};
 use refit_api::keys::annotation;
 use refit_api::unsupported::Unsupported;
 use refit_planner::deletion::Stage;
+use refit_planner::in_place::Mark;
 use refit_planner::node::{self, Mismatch};
 use refit_planner::{Blocker, Code, Health, join, words};
 
@@ -87,7 +88,7 @@ impl Seen {
         let alike = |health: Health| (health.clone(), health);
         let (ready, healthy) = match &self.link {
             Link::Found(_, found) => {
-                let mismatch = Mismatch::of(machine.spec.parsed_version().as_ref(), found);
+                let mismatch = Mismatch::of(node::expected_version(machine).as_ref(), found);
                 machine.set_warning(conditions::VERSION_MISMATCH, mismatch.map(|m| m.describe()), self.now);
                 (node::readiness(found), node::health(found))
             }
@@ -106,6 +107,9 @@ impl Seen {
         };
         if self.missing.is_some() {
             return self.missing.clone();
+        }
+        if let Some(mark) = Mark::of(machine) {
+            return Some(mark.blocker(objects::name(machine)));
         }
         if machine.spec.bootstrap.data_secret_name.is_none() {
             let pending = || {
@@ -141,7 +145,7 @@ impl Seen {
                 "if its Node was deleted, delete the Machine too",
             ),
             Link::Found(_, found) => {
-                node::blocker(found, machine.spec.parsed_version().as_ref()).or_else(|| {
+                node::blocker(found, node::expected_version(machine).as_ref()).or_else(|| {
                     let gate = closed_gate(machine, &machine.spec.readiness_gates)?;
                     own(
                         Code::MachineNotAvailable,

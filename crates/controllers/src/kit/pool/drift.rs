@@ -8,7 +8,8 @@ use refit_api::bootstrap::KubeadmConfigTemplate;
 use refit_api::cluster::Machine;
 use refit_api::conditions::{self, Conditions};
 use refit_api::keys::annotation;
-use refit_api::metal3::{Metal3MachineSpec, Metal3MachineTemplate, NamespacedName};
+use refit_api::metal3::Metal3MachineTemplate;
+use refit_planner::in_place::{Mark, differences};
 use refit_planner::{kubeadm_config, words};
 
 use super::Parts;
@@ -52,9 +53,13 @@ async fn drift(reader: Reader<'_>, parts: &Parts) -> Result<Option<String>> {
     fn describe(part: &impl Kind, template: &impl Kind, field: &str) -> Option<String> {
         Some(format!("{} differs from {} at {field}", objects::title(part), objects::title(template)))
     }
+    // An upgrade in place leaves the host's image as it was.
+    let upgraded = objects::is_annotated(&*parts.machine, annotation::IMAGED_VERSION)
+        || Mark::of(&parts.machine).is_some();
+    let counts = |field: &&str| !(upgraded && *field == "image");
     if let Some(own) = &parts.infrastructure
         && let Some(template) = reader.cloned_from::<Metal3MachineTemplate>(&**own).await?
-        && let Some(field) = difference(&own.spec, &template.spec.template.spec)
+        && let Some(field) = differences(&own.spec, &template.spec.template.spec).find(counts)
     {
         return Ok(describe(&**own, &*template, field));
     }
@@ -73,17 +78,4 @@ impl Reader<'_> {
         let Some(name) = part.annotations().get(annotation::CLONED_FROM_NAME) else { return Ok(None) };
         self.get(objects::namespace(part), name).await
     }
-}
-
-fn difference(own: &Metal3MachineSpec, template: &Metal3MachineSpec) -> Option<&'static str> {
-    let fields = [
-        ("image", own.image != template.image),
-        ("customDeploy", own.custom_deploy != template.custom_deploy),
-        ("hostSelector", own.host_selector != template.host_selector),
-        (
-            "dataTemplate",
-            NamespacedName::name_in(&own.data_template) != NamespacedName::name_in(&template.data_template),
-        ),
-    ];
-    fields.into_iter().find(|(_, differs)| *differs).map(|(field, _)| field)
 }

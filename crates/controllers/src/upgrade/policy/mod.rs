@@ -3,6 +3,7 @@
 mod snapshots;
 mod status;
 mod triggers;
+mod updates;
 mod view;
 mod volumes;
 
@@ -14,11 +15,12 @@ use kube::runtime::controller::Action;
 use kube::runtime::reflector::ObjectRef;
 use refit_api::cluster::Cluster;
 use refit_api::keys::annotation;
-use refit_planner::policy::{Ledger, Phase, Step};
+use refit_planner::policy::{Deployment, Ledger, Phase, Step};
 use refit_planner::{Blocker, Code};
 use serde::Serialize;
 
 use self::snapshots::Snapshots;
+use self::updates::{DAEMON_SET_SECONDS, Deployed};
 use self::view::View;
 use self::volumes::Volumes;
 use crate::kit::{Context, Kind, Result, in_seconds, look_again, objects};
@@ -30,11 +32,12 @@ const UNWATCHED_SECONDS: i32 = 10;
 struct Memory {
     snapshots: Snapshots,
     volumes: Volumes,
+    deployed: Deployed,
 }
 
 pub(super) async fn run(ctx: Arc<Context>) {
     let (snapshots, finished) = Snapshots::new();
-    let memory = Arc::new(Memory { snapshots, volumes: Volumes::default() });
+    let memory = Arc::new(Memory { snapshots, volumes: Volumes::default(), deployed: Deployed::default() });
     let issuer = triggers::controller(&ctx).wake_on(finished);
     tokio::join!(issuer.run(|cluster, ctx| reconcile(cluster, ctx, memory.clone())), status::run(ctx));
 }
@@ -48,6 +51,7 @@ async fn reconcile(cluster: Arc<Cluster>, ctx: Arc<Context>, memory: Arc<Memory>
         let key = ObjectRef::from_obj(&*cluster);
         memory.snapshots.forget(&key);
         memory.volumes.forget(&key);
+        memory.deployed.forget(&key);
     }
     // Where it is in doubt which policy applies, owners stop by themselves.
     if idle || !(matches!(governing, Ok(Some(_))) || has_ledger(&cluster)) {
@@ -57,8 +61,8 @@ async fn reconcile(cluster: Arc<Cluster>, ctx: Arc<Context>, memory: Arc<Memory>
         return Ok(action);
     }
 
-    if let Some(view) = View::cached(&ctx, &memory, &cluster).await? {
-        let step = view.plan();
+    if let Some(mut view) = View::cached(&ctx, &memory, &cluster).await? {
+        let step = view.plan_and_drain(&ctx).await?;
         if !view.is_decided_by(&step) {
             return act(&ctx, &memory, view, step).await;
         }
@@ -66,7 +70,7 @@ async fn reconcile(cluster: Arc<Cluster>, ctx: Arc<Context>, memory: Arc<Memory>
     let Some(mut view) = View::live(&ctx, &memory, &cluster).await? else {
         return let_go(&ctx, &cluster).await;
     };
-    let mut step = view.plan();
+    let mut step = view.plan_and_drain(&ctx).await?;
     if view.passes_waves(&step) {
         view.look_at_earlier_waves(&ctx).await?;
         step = view.plan();
@@ -87,21 +91,29 @@ async fn act(ctx: &Context, memory: &Memory, view: View, step: Step) -> Result<A
     for own in view.inventory.deployments.values().filter(|own| is_spent(objects::title(&***own))) {
         ctx.update(own, remove_approval).await?;
     }
+    if let (Some(Deployment::Remove), Some(session)) = (&step.updater, &view.session) {
+        memory.deployed.forget(&ObjectRef::from_obj(&**cluster));
+        session.remove_updater().await?;
+    }
     if step.turns != view.turns {
         store(ctx, &view.policy, annotation::TURNS, &step.turns).await?;
     }
     if step.ledger != view.ledger {
         store(ctx, cluster, annotation::LEDGER, &step.ledger).await?;
     }
-    for note in step.notes {
-        ctx.announce(&**cluster, &note.reason.to_string(), note.text);
+    for note in &step.notes {
+        ctx.announce(&**cluster, &note.reason.to_string(), note.text.clone());
     }
     if let Some(halt) = step.ledger.halt.as_ref().filter(|_| step.ledger.halt != view.ledger.halt) {
         ctx.warn(&**cluster, halt);
     }
+    view.post(ctx, &step).await?;
     let again = memory.snapshots.pursue(ctx, cluster, step.snapshot.zip(view.policy.spec.snapshots.clone()));
     if let Some(session) = &view.session {
         session.do_chores(&step.chores).await?;
+        if let Some(Deployment::Keep(wanted)) = &step.updater {
+            memory.deployed.keep(&view, session, wanted).await?;
+        }
     }
     let now = Timestamp::now();
     let is_unwatched = |it: &Blocker| match it.code {
@@ -115,7 +127,8 @@ async fn act(ctx: &Context, memory: &Memory, view: View, step: Step) -> Result<A
     // A time that has come since the look is not slept through.
     let times = [step.wake, again]
         .map(|time| time.and_then(|time| Some(time).max(in_seconds(now, 1).filter(|_| time <= now))));
-    Ok(look_again(now, times.into_iter().chain(unwatched)))
+    let updater = step.ledger.updater.then(|| in_seconds(now, DAEMON_SET_SECONDS));
+    Ok(look_again(now, times.into_iter().chain(unwatched).chain(updater)))
 }
 
 fn remove_approval(owner: &mut impl ResourceExt) {

@@ -35,8 +35,8 @@ pub(super) fn controller(ctx: &Arc<Context>) -> Controller<Cluster> {
         .watch_spec(all::<Metal3DataTemplate>)
         .watch_spec(all::<KubeadmConfigTemplate>)
         .watch_workloads(|cluster, change, _| match change {
-            Change::Connection | Change::Node(_) | Change::Policy => vec![cluster.clone()],
-            _ => Vec::new(),
+            Change::Connection | Change::Node(_) | Change::Policy | Change::Drain(_) => vec![cluster.clone()],
+            Change::StaticPod => Vec::new(),
         })
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use kube::runtime::reflector::ObjectRef;
 use refit_api::cluster::Cluster;
@@ -12,6 +13,7 @@ use refit_planner::checks::Contents;
 use refit_planner::inventory::Inventory;
 use refit_planner::policy::job::Chore;
 use refit_planner::policy::{self, ClusterFacts, Ledger, Outside, Peer, State, Step, Turns};
+use refit_planner::{Blocker, Code};
 use refit_workload::Session;
 
 use super::Memory;
@@ -25,6 +27,7 @@ pub(super) struct View {
     pub ledger: Ledger,
     pub turns: Turns,
     pub session: Option<Arc<Session>>,
+    pub nodes: Vec<Arc<Node>>,
     /// A cluster of an earlier wave has work that its ledger does not show, so no watch tells of its end.
     pub knows_more_of_peers: bool,
     facts: ClusterFacts,
@@ -32,7 +35,7 @@ pub(super) struct View {
 }
 
 impl View {
-    /// `None` if the cluster has no policy.
+    /// `None` if the cluster has no policy, and nothing of an updater is left in it.
     pub async fn cached(ctx: &Context, memory: &Memory, cluster: &Cluster) -> Result<Option<Self>> {
         Self::read(ctx, ctx.cached(), memory, cluster).await
     }
@@ -51,7 +54,15 @@ impl View {
     ) -> Result<Option<Self>> {
         let inventory = observe::inventory(reader, cluster).await?;
         let (cluster, namespace) = (&*inventory.cluster, objects::namespace(cluster));
-        let Some(governing) = reader.governing(cluster).await?.transpose() else { return Ok(None) };
+        let governing = reader.governing(cluster).await?.transpose();
+        let orphaned = governing.is_none();
+        if orphaned && !Ledger::of(cluster).is_ok_and(|ledger| ledger.updater) {
+            return Ok(None);
+        }
+        let governing = governing.unwrap_or_else(|| {
+            let message = "it has left its policy, and the updates that were under way are being ended";
+            Err(Blocker::new(Code::Updating, objects::title(cluster), message, "wait"))
+        });
         let ledger = Ledger::of(cluster)?;
         let remediated =
             reader.all::<Metal3Remediation>(namespace).await?.iter().map(|it| it.name_any()).collect();
@@ -61,6 +72,7 @@ impl View {
         let turns = Turns::of(&policy);
         let mut facts = ClusterFacts::of(&policy, &inventory, &ledger, &remediated);
         facts.fault = governing.err().or(turns.clone().err()).or(facts.fault);
+        facts.orphaned = orphaned;
 
         let (key, session) = (ObjectRef::from_obj(cluster), ctx.workload(cluster).await?);
         let mut outside = Outside { snapshot: memory.snapshots.outcome(&key), ..Outside::default() };
@@ -91,6 +103,7 @@ impl View {
             ledger,
             turns,
             session,
+            nodes: contents.map(|contents| contents.nodes).unwrap_or_default(),
             knows_more_of_peers: false,
             facts,
             outside,
@@ -102,10 +115,23 @@ impl View {
         policy::plan(&State { policy, ledger, facts, turns, outside, now: self.inventory.time() })
     }
 
+    pub async fn plan_and_drain(&mut self, ctx: &Context) -> Result<Step> {
+        let step = self.plan();
+        if step.drains.is_empty() {
+            return Ok(step);
+        }
+        for machine in step.drains {
+            let left = self.drain(ctx, &machine).await?;
+            self.outside.drains.insert(machine, left);
+        }
+        Ok(self.plan())
+    }
+
     /// Whether the step does more than say what is waited for, and so must not rest on a cache.
     pub fn is_decided_by(&self, step: &Step) -> bool {
-        let Ledger { waiting, kept, preferred, .. } = step.ledger.clone();
-        step.ledger != Ledger { waiting, kept, preferred, ..self.ledger.clone() }
+        let Ledger { waiting, kept, preferred, backlog, .. } = step.ledger.clone();
+        step.ledger != Ledger { waiting, kept, preferred, backlog, ..self.ledger.clone() }
+            || !(step.touches.is_empty() && step.notices.is_empty())
             || step.turns != self.turns
             || step.chores.iter().any(|chore| matches!(chore, Chore::Create(_)))
     }

@@ -1,7 +1,9 @@
 //! What the issuer is told of a cluster.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
+use refit_api::Version;
 
+use crate::in_place::{Mark, NodeFacts, Route};
 use crate::policy::Ask;
 use crate::{Blocker, Code};
 
@@ -10,6 +12,10 @@ pub struct ClusterFacts {
     pub cluster: String,
     /// Why nothing may be decided, such as an invalid policy.
     pub fault: Option<Blocker>,
+    /// The `fault` is that it has no policy any more. Its updates are seen to their ends.
+    pub orphaned: bool,
+    /// Its Nodes have been read.
+    pub sees_nodes: bool,
     pub budget: usize,
     /// In the order in which they roll.
     pub pools: Vec<Pool>,
@@ -58,6 +64,7 @@ pub struct Pool {
     pub control_plane: bool,
     pub generation: i64,
     pub replicas: usize,
+    pub max_unavailable: usize,
     pub version: Option<String>,
     pub fingerprint: String,
     /// A deployment's own come before those of its sets.
@@ -98,6 +105,24 @@ pub struct Member {
     pub approved: bool,
     /// Why it must not be wiped: a hold, its data, or that neither can be found out.
     pub kept: Option<Blocker>,
+    /// `None` if the policy replaces every machine, or if there is nothing to replace this one for.
+    pub route: Option<Route>,
+    pub mark: Option<Mark>,
+    /// It has been upgraded in place, and has yet to be moved to its set.
+    pub moving: bool,
+    /// As its status has it.
+    pub kubelet: Option<Version>,
+    pub drain: DrainLimits,
+    /// `None` also while the cluster has no updater.
+    pub node_facts: Option<NodeFacts>,
+}
+
+/// What a Machine says of its drain. Each time counts from the drain's beginning.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct DrainLimits {
+    pub excluded: bool,
+    pub pods: Option<SignedDuration>,
+    pub volumes: Option<SignedDuration>,
 }
 
 impl ClusterFacts {
@@ -152,8 +177,22 @@ impl Member {
         self.available && !self.deleting && !self.rebooting
     }
 
+    pub(super) fn is_held(&self) -> bool {
+        self.kept.as_ref().is_some_and(|why| why.code == Code::NodeHeld)
+    }
+
+    pub(super) fn goes_in_place(&self) -> bool {
+        matches!(self.route, Some(Route::InPlace(_)))
+    }
+
+    /// Why it must not be touched. Its data is in no danger `in_place`.
+    pub(super) fn keep(&self, in_place: bool) -> Option<&Blocker> {
+        self.kept.as_ref().filter(|why| !(in_place && why.code == Code::LocalData))
+    }
+
     /// `None` while it is not known.
     pub(super) fn is_kept(&self) -> Option<bool> {
-        self.kept.as_ref().map_or(Some(false), |why| (why.code != Code::WorkloadUnreachable).then_some(true))
+        self.keep(self.goes_in_place())
+            .map_or(Some(false), |why| (why.code != Code::WorkloadUnreachable).then_some(true))
     }
 }

@@ -160,6 +160,6 @@ impl Look<'_> {
             self.facts.pools.iter().any(|pool| pool.control_plane && pool.due().next().is_some());
         // With a pool at the front, the control plane has only kept machines left.
         let is_stuck = self.front().is_none_or(|front| front.awaits_control_plane && plane_is_due);
-        rolling && is_stuck && self.facts.has_outdated()
+        rolling && is_stuck && self.facts.has_outdated() && !self.has_updates()
     }
 }

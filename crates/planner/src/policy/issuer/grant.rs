@@ -2,10 +2,12 @@
 
 use jiff::{SignedDuration, Timestamp};
 use refit_api::policy::Moment;
+use refit_api::updater::Method;
 
 use super::{Admission, Look, Member, News, Pool, later};
+use crate::in_place::Route;
 use crate::policy::enforcement::NOTICE;
-use crate::policy::{Need, Permit, Reason, gate};
+use crate::policy::{Need, Permit, Reason, UpdateStep, gate};
 use crate::{Blocker, Code};
 
 /// Leave that has not been used by then needs the gates to hold again, and so do hooks that were interrupted.
@@ -13,25 +15,33 @@ pub(super) const GATES_LAST: SignedDuration = SignedDuration::from_mins(5);
 
 /// An ask for one machine.
 #[derive(Clone, Copy)]
-struct Request<'a> {
-    pool: &'a Pool,
-    member: &'a Member,
-    need: Need,
-    reason: Reason,
+pub(super) struct Request<'a> {
+    pub pool: &'a Pool,
+    pub member: &'a Member,
+    pub need: Need,
+    pub reason: Reason,
+}
+
+impl Request<'_> {
+    /// An owner asks to replace a machine once it is safe to touch that. The policy says whether to update it instead.
+    fn is_in_place(&self) -> bool {
+        self.reason == Reason::Packages || (self.reason == Reason::Rollout && self.member.goes_in_place())
+    }
 }
 
 /// How far an ask has come. What was allowed before and is not among these is withdrawn.
 #[derive(PartialEq)]
 enum Reached<'a> {
+    /// Or for an update in place, the download before them.
     Hooks(&'a str),
     Leave(&'a str, Need),
 }
 
 /// The terms on which a window lets work start.
 #[derive(Default)]
-struct Terms<'a> {
-    start_by: Option<Timestamp>,
-    lifted: Option<&'a str>,
+pub(super) struct Terms<'a> {
+    pub start_by: Option<Timestamp>,
+    pub lifted: Option<&'a str>,
 }
 
 impl Permit {
@@ -47,13 +57,21 @@ impl Permit {
 impl<'a> Look<'a> {
     pub(super) fn answer_asks(&mut self) {
         let mut requests: Vec<_> = self.facts.pools.iter().flat_map(requests).collect();
+        if self.spec.method.is_some_and(|method| method != Method::Replace) {
+            // An owner may still ask for a machine that has just been upgraded.
+            requests.retain(|request| request.reason != Reason::Rollout || request.member.route.is_some());
+        }
+        requests.extend(self.facts.pools.iter().flat_map(|pool| self.package_requests(pool)));
         // A rollout could otherwise take every seat that comes free, and leave a dead machine waiting.
         requests.sort_by_key(|request| request.reason != Reason::Remediation);
         let mut reached = Vec::new();
         for request in requests {
             if let Err(blocker) = self.answer(request, &mut reached) {
-                let Request { pool, member, need, .. } = request;
-                self.wait(&if need == Need::Reboot { member.title() } else { pool.title.clone() }, blocker);
+                let Request { pool, member, need, reason } = request;
+                self.wait(
+                    &if need == Need::Reboot { member.title() } else { self.waiter(pool, reason) },
+                    blocker,
+                );
             }
         }
         for pool in self.facts.pools.iter().filter(|pool| pool.asks.iter().any(|ask| ask.need == Need::Grow))
@@ -85,6 +103,7 @@ impl<'a> Look<'a> {
                 *permit.allows(need) &= reached.contains(&Reached::Leave(&machine, need));
             }
             let goes_on = permit.may_remove || reached.contains(&Reached::Hooks(&machine));
+            permit.update.take_if(|update| update.step == UpdateStep::Downloading && !goes_on);
             let progress = &mut permit.progress;
             progress.interrupted =
                 progress.interrupted.or(Some(self.now)).filter(|_| progress.gated && !goes_on);
@@ -99,6 +118,19 @@ impl<'a> Look<'a> {
 
     fn answer(&mut self, request: Request<'a>, reached: &mut Vec<Reached<'a>>) -> Result<(), Blocker> {
         let Request { pool, member, need, reason } = request;
+        if request.is_in_place() {
+            let mut has_begun = false;
+            let outcome = self.start_update(Request { need: Need::Remove, ..request }, &mut has_begun);
+            reached.extend(has_begun.then_some(Reached::Hooks(&member.name)));
+            return outcome;
+        }
+        if let Some(Route::Refused(why)) = member.route.as_ref().filter(|_| reason == Reason::Rollout) {
+            return Err(why.clone());
+        }
+        let is_updated = self.step.ledger.permit(&member.name).is_some_and(|permit| permit.update.is_some());
+        if is_updated || reason != Reason::Remediation {
+            self.beside_no_update(pool)?;
+        }
         let mut permit = match self.step.ledger.permit(&member.name) {
             Some(permit) => permit.clone(),
             None => self.new_permit(pool, member, reason),
@@ -107,7 +139,7 @@ impl<'a> Look<'a> {
             *permit.allows(need) && permit.reason == reason && permit.start_by.is_none_or(|by| self.now < by);
         let in_the_way = self.permits_of(pool).any(|other| self.is_in_the_way((pool, member), other));
         // It is on its way out. Its hooks may themselves close a gate, as by telling Ceph not to rebalance.
-        let in_hooks = need == Need::Remove && permit.progress.gated;
+        let in_hooks = need == Need::Remove && permit.progress.gated && !permit.progress.in_place;
         let mut terms = Terms::default();
         if reason == Reason::Remediation || (reason == Reason::Rollout && in_the_way) {
             self.may_mend(request)?;
@@ -185,13 +217,14 @@ impl<'a> Look<'a> {
     }
 
     /// The turn comes last of what may take days, so that a cluster which could not start keeps no other waiting.
-    fn may_roll(
+    pub(super) fn may_roll(
         &mut self,
         request: Request<'a>,
         permit: &Permit,
         in_hooks: bool,
     ) -> Result<Terms<'a>, Blocker> {
-        let Request { pool, member, need, .. } = request;
+        let Request { pool, member, need, reason } = request;
+        let is_staged = reason == Reason::Rollout;
         self.not_halted()?;
         self.fleet_not_halted()?;
         if pool.paused {
@@ -199,9 +232,11 @@ impl<'a> Look<'a> {
         }
         self.run_is_open()?;
         self.gathered()?;
-        self.approval(pool, Some(member))?;
-        self.in_order(pool)?;
-        member.kept.clone().map_or(Ok(()), Err)?;
+        if is_staged {
+            self.approval(pool, Some(member))?;
+            self.in_order(pool)?;
+        }
+        member.keep(request.is_in_place()).cloned().map_or(Ok(()), Err)?;
         let surged = need == Need::Remove && permit.replacement(pool).is_some_and(Member::serves);
         let terms = match if surged { &self.facts.removal } else { &self.facts.whole } {
             // The window had room for the hooks when they began.
@@ -215,14 +250,21 @@ impl<'a> Look<'a> {
             }
         };
         self.room(pool, member, need)?;
-        self.canary(pool, member, need)?;
+        if request.is_in_place() {
+            self.room_to_update(request)?;
+        }
+        if is_staged {
+            self.canary(pool, member, need)?;
+        }
         self.take_turn()?;
         self.begin_run()?;
-        self.snapshot(pool, false)?;
+        if is_staged {
+            self.snapshot(pool, false)?;
+        }
         Ok(terms)
     }
 
-    fn gates(&mut self, member: &Member) -> Result<(), Blocker> {
+    pub(super) fn gates(&mut self, member: &Member) -> Result<(), Blocker> {
         let since = *self.step.ledger.calm_since.get_or_insert(self.now);
         let step = gate::step(&self.spec.gates, &self.facts.cluster, &self.outside.sight, since, self.now);
         self.add_chores(step.chores);
@@ -235,11 +277,12 @@ impl<'a> Look<'a> {
         Err(blocker)
     }
 
-    fn store(&mut self, Request { pool, member, reason, .. }: Request<'_>, mut permit: Permit) {
+    pub(super) fn store(&mut self, request: Request<'_>, mut permit: Permit) {
+        let Request { pool, member, reason, .. } = request;
         // A broken replacement's place is still that of the machine which it was made for.
         let stands_in =
             !member.serves() && self.permits_of(pool).any(|it| it.replacement(pool) == Some(member));
-        permit.reason = reason;
+        (permit.reason, permit.progress.in_place) = (reason, request.is_in_place());
         permit.progress.staged |= reason == Reason::Rollout && !stands_in;
         let permits = &mut self.step.ledger.permits;
         match permits.iter_mut().find(|stored| stored.machine == permit.machine) {
@@ -248,9 +291,10 @@ impl<'a> Look<'a> {
         }
     }
 
-    fn announce(&mut self, request: Request<'_>, permit: &Permit, lifted: Option<&str>) {
+    pub(super) fn announce(&mut self, request: Request<'_>, permit: &Permit, lifted: Option<&str>) {
         let Request { pool, member, need, reason } = request;
         let leave = match need {
+            _ if request.is_in_place() => "be updated in place",
             Need::Add | Need::Grow => "get a replacement",
             Need::Remove => "be deleted",
             Need::Reboot => "be rebooted",

@@ -13,17 +13,22 @@ mod permits;
 mod run;
 mod seats;
 mod stages;
+mod update;
+
+use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use refit_api::policy::{UpgradePolicy, UpgradePolicySpec};
 
-pub use self::facts::{Admission, ClusterFacts, Member, Pool};
+pub use self::facts::{Admission, ClusterFacts, DrainLimits, Member, Pool};
 pub use self::fleet::{Peer, wave_of};
 pub use self::stages::SnapshotOrder;
+pub use self::update::Deployment;
 use super::gate::Sight;
 use super::job::{self, Chore};
 use super::{Ledger, Snapshot, Turns};
 use crate::Blocker;
+use crate::in_place::{Notice, Touch};
 
 #[derive(Clone, Copy, Debug)]
 pub struct State<'a> {
@@ -43,6 +48,8 @@ pub struct Outside {
     pub snapshot: Option<(SnapshotOrder, Result<Snapshot, String>)>,
     /// The policy's other clusters.
     pub peers: Vec<Peer>,
+    /// What is left of each of a step's `drains`, once they have had a round.
+    pub drains: BTreeMap<String, Option<Blocker>>,
 }
 
 /// To be carried out in the order of its fields, since each rests on those before it.
@@ -53,6 +60,13 @@ pub struct Step {
     pub turns: Turns,
     pub ledger: Ledger,
     pub notes: Vec<Note>,
+    pub updater: Option<Deployment>,
+    /// By the name of the Machine.
+    pub touches: Vec<(String, Touch)>,
+    /// By the name of the Node.
+    pub notices: Vec<(String, Notice)>,
+    /// The Machines whose Nodes are to have a round of their drains. Another look then takes the outcome in.
+    pub drains: Vec<String>,
     pub chores: Vec<Chore>,
     pub snapshot: Option<SnapshotOrder>,
     /// When to look again, though nothing has changed.
@@ -72,6 +86,7 @@ pub enum News {
     RolloutEnded,
     PermitGranted,
     PermitReturned,
+    UpdateBegun,
     ApprovalUsed,
     OverrideUsed,
     HookSucceeded,
@@ -82,9 +97,12 @@ pub enum News {
 pub fn plan(state: &State<'_>) -> Step {
     let mut look = Look::new(state);
     if let Some(fault) = &state.facts.fault {
+        look.follow_updates_alone();
         look.refuse_all(fault);
+        look.post_notices();
         return look.step;
     }
+    look.follow_backlog();
     look.follow_stages();
     look.follow_halt();
     look.follow_run();
@@ -96,6 +114,7 @@ pub fn plan(state: &State<'_>) -> Step {
     look.drop_idle_permits();
     look.guide_owners();
     look.tell_fleet();
+    look.post_notices();
     look.step.chores.extend(job::sweep(look.spec, &state.outside.sight, &look.jobs));
     look.step
 }

@@ -8,11 +8,13 @@ use kube::ResourceExt;
 use refit_api::cluster::{Machine, MachineSet};
 use refit_api::keys::annotation;
 use refit_api::policy::UpgradePolicy;
+use refit_api::updater::Method;
 use refit_api::upgrade::{ClusterUpgradeSpec, OwnerKind};
 
-use super::{Admission, ClusterFacts, Member, Pool, wave_of};
+use super::{Admission, ClusterFacts, DrainLimits, Member, Pool, wave_of};
 use crate::checks::{Contents, Disks};
 use crate::deployment::Strategy;
+use crate::in_place::{NodeFacts, Route};
 use crate::inventory::{Inventory, title};
 use crate::policy::{
     Ask, Asks, Expected, Ledger, Need, Shut, Stage, Windows, accepts_data, budget, enforced, fingerprint,
@@ -36,6 +38,8 @@ impl ClusterFacts {
         let mut facts = Self {
             cluster: cluster.name_any(),
             fault: validate(policy).into_iter().next().or_else(|| enforced(inventory).err()),
+            orphaned: false,
+            sees_nodes: false,
             budget: budget(policy, inventory),
             pools: Vec::new(),
             plan: plan_of(inventory),
@@ -50,7 +54,7 @@ impl ClusterFacts {
         };
         let mut strays = inventory.machines.clone();
         for mut owner in owners {
-            let mut pool = pool(&owner, remediated);
+            let mut pool = pool(policy, &owner, remediated);
             for member in &pool.members {
                 strays.remove(&member.name);
             }
@@ -95,6 +99,9 @@ impl ClusterFacts {
     ) {
         let nodes: BTreeMap<_, _> =
             contents.into_iter().flat_map(|it| &it.nodes).map(|node| (node.name_any(), &**node)).collect();
+        self.sees_nodes = contents.is_ok();
+        let has_updater =
+            policy.spec.updater.is_some() || Ledger::of(&inventory.cluster).is_ok_and(|it| it.updater);
         let disks = self.is_busy().then(|| Disks::of(inventory, contents.ok()));
         for member in self.pools.iter_mut().flat_map(|pool| &mut pool.members) {
             let Some(machine) = inventory.machines.get(&member.name) else { continue };
@@ -111,6 +118,10 @@ impl ClusterFacts {
             };
             let node = member.node.as_ref().and_then(|name| nodes.get(name).copied());
             member.kept = hold_of(policy, machine, node).or_else(loss).or_else(unknown);
+            // Its name may have passed to the Node of another Machine.
+            let own = node
+                .filter(|node| has_updater && node::provider_id(node) == machine.spec.provider_id.as_deref());
+            member.node_facts = own.map(NodeFacts::of);
         }
     }
 }
@@ -125,13 +136,21 @@ impl Pool {
     }
 }
 
-fn pool(owner: &Owner<'_>, remediated: &BTreeSet<String>) -> Pool {
+fn pool(policy: &UpgradePolicy, owner: &Owner<'_>, remediated: &BTreeSet<String>) -> Pool {
     let (inventory, fingerprint) = (owner.inventory, fingerprint(owner));
-    let member = |machine: &&Machine| Member {
-        outdated: owner.is_outdated(machine),
-        approved: is_approved(*machine, &fingerprint),
-        ..member(machine, remediated)
+    let chooses = policy.spec.method.is_some_and(|method| method != Method::Replace);
+    let member = |machine: &&Machine| {
+        let (outdated, notes) = (owner.is_outdated(machine), machine.annotations());
+        let goes = outdated || notes.contains_key(annotation::DELETE_MACHINE);
+        Member {
+            outdated,
+            approved: is_approved(*machine, &fingerprint),
+            route: (chooses && goes).then(|| Route::of(&policy.spec, owner, machine)),
+            moving: notes.get(annotation::BOUND_FOR).is_some_and(|set| inventory.sets.contains_key(set)),
+            ..member(machine, remediated)
+        }
     };
+    let strategy = owner.deployment().and_then(|own| Strategy::of(own).ok());
     let going = !owner.raw["metadata"]["deletionTimestamp"].is_null();
     let holder_has_ended = || upgrade::active(inventory).map(title).as_deref() != owner.holder();
     let mut pool = Pool {
@@ -139,18 +158,19 @@ fn pool(owner: &Owner<'_>, remediated: &BTreeSet<String>) -> Pool {
         control_plane: owner.kind == OwnerKind::KubeadmControlPlane,
         generation: owner.raw["metadata"]["generation"].as_i64().unwrap_or_default(),
         replicas: if going { 0 } else { owner.replicas },
+        max_unavailable: strategy.map_or(0, Strategy::max_unavailable),
         version: Some(owner.revision().version).filter(|version| !version.is_empty()),
         paused: owner.is_paused(),
         aborted: Hold::of(owner)
             .is_some_and(|it| it == Hold::Abort || (it == Hold::Upgrade && holder_has_ended())),
-        on_delete: going || owner.deployment().is_some_and(|own| Strategy::of(own) == Ok(Strategy::OnDelete)),
+        on_delete: going || strategy == Some(Strategy::OnDelete),
         approved: owner.annotation(annotation::APPROVED) == Some(&fingerprint),
         members: owner.machines.iter().map(member).collect(),
         fingerprint,
         ..Pool::default()
     };
     if let Some(own) = owner.deployment() {
-        let sets = || inventory.sets.values().filter(|set| deployment_of(set) == Some(owner.name));
+        let sets = || inventory.sets.values().filter(|set| owner.owns_set(set));
         pool.hear(own);
         sets().for_each(|set| pool.hear(&**set));
         let mut reported = Blocker::of(own).into_iter().chain(sets().filter_map(|set| Blocker::of(&**set)));
@@ -163,7 +183,7 @@ fn pool(owner: &Owner<'_>, remediated: &BTreeSet<String>) -> Pool {
 }
 
 fn member(machine: &Machine, remediated: &BTreeSet<String>) -> Member {
-    let Replica { name, created, host, deleting, condemned, available, .. } = Replica::of(machine);
+    let Replica { name, created, host, deleting, condemned, available, mark, .. } = Replica::of(machine);
     let is_reboot = |ask: &Ask| ask.need == Need::Reboot;
     Member {
         // Once the reboots have failed, it is left to its owner, and its Metal3Remediation only waits.
@@ -171,6 +191,9 @@ fn member(machine: &Machine, remediated: &BTreeSet<String>) -> Member {
         asks_reboot: Asks::of(machine).is_some_and(|own| own.asks.iter().any(is_reboot)),
         node: machine.node_name().map(Into::into),
         version: machine.spec.version.clone(),
+        kubelet: machine.kubelet_version(),
+        mark: mark.map(|mark| *mark),
+        drain: drain_limits(machine),
         name,
         created,
         host,
@@ -178,6 +201,21 @@ fn member(machine: &Machine, remediated: &BTreeSet<String>) -> Member {
         available,
         condemned,
         ..Member::default()
+    }
+}
+
+fn drain_limits(machine: &Machine) -> DrainLimits {
+    let (limits, excluded) = (&machine.spec.deletion, |key| machine.annotations().contains_key(key));
+    let limit =
+        |seconds: Option<i32>| seconds.filter(|it| *it > 0).map(|it| SignedDuration::from_secs(it.into()));
+    let volumes = match excluded(annotation::EXCLUDE_VOLUME_WAIT) {
+        true => Some(SignedDuration::ZERO),
+        false => limit(limits.node_volume_detach_timeout_seconds),
+    };
+    DrainLimits {
+        excluded: excluded(annotation::EXCLUDE_DRAIN),
+        pods: limit(limits.node_drain_timeout_seconds),
+        volumes,
     }
 }
 

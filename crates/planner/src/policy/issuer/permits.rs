@@ -55,15 +55,35 @@ impl Look<'_> {
         let mut rest = std::mem::take(&mut self.step.ledger.permits);
         for pool in &self.facts.pools {
             let mut permits: Vec<_> = rest.extract_if(.., |permit| permit.owner == pool.title).collect();
+            let mut updates: Vec<_> = permits.extract_if(.., |permit| permit.progress.in_place).collect();
             pair(pool, &mut permits);
+            permits.append(&mut updates);
             permits.retain_mut(|permit| self.follow_permit(pool, permit));
             self.step.ledger.permits.extend(permits);
         }
         // The rest have lost their owners. Machines that are left over count as out for as long as they are.
     }
 
+    /// For when nothing may be decided. A host that is half updated cannot wait for that to end.
+    pub(super) fn follow_updates_alone(&mut self) {
+        let mut permits = std::mem::take(&mut self.step.ledger.permits);
+        permits.retain_mut(|permit| match permit.update.take() {
+            Some(update) => {
+                self.facts.pool(&permit.owner).is_some_and(|it| self.follow_update(it, permit, update))
+            }
+            None => true,
+        });
+        self.step.ledger.permits = permits;
+    }
+
     /// Whether it is still needed.
     fn follow_permit(&mut self, pool: &Pool, permit: &mut Permit) -> bool {
+        if let Some(update) = permit.update.take() {
+            return self.follow_update(pool, permit, update);
+        }
+        if permit.progress.in_place && permit.holder(pool).is_none() {
+            return false;
+        }
         if let Some(withdrawn) = permit.progress.withdrawn {
             // The withdrawal was written before these asks were read, so no ask means no act.
             let until = later(withdrawn, DOUBT_LASTS);

@@ -11,7 +11,7 @@ impl Look<'_> {
     pub(super) fn follow_run(&mut self) {
         let (facts, now) = (self.facts, self.now);
         let has_work = facts.pools.iter().any(|pool| !pool.paused && pool.due().next().is_some());
-        let is_due = (has_work || facts.stages_left) && !facts.creating;
+        let is_due = (has_work || facts.stages_left || self.has_updates()) && !facts.creating;
         // An owner stays held after an abort, which must not end every later run too.
         let mut held = false;
         for pool in &facts.pools {
@@ -49,10 +49,10 @@ impl Look<'_> {
 
     /// Runs the last hooks once no stage is left, and then ends the run.
     pub(super) fn finish_run(&mut self) {
-        let ledger = &mut self.step.ledger;
+        let (has_updates, ledger) = (self.has_updates(), &mut self.step.ledger);
         let Some(run) = &mut ledger.run else { return };
         if run.phase == Phase::Rolling
-            && !self.facts.stages_left
+            && !(self.facts.stages_left || has_updates)
             && ledger.stages.values().all(|it| it.aborted)
         {
             run.phase = Phase::Completed;

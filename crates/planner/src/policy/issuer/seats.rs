@@ -9,7 +9,7 @@ impl Look<'_> {
     pub(super) fn is_out(&self, permit: &Permit) -> bool {
         let holder = self.facts.pool(&permit.owner).and_then(|pool| permit.holder(pool));
         let imminent = permit.lets_go() || permit.progress.gated || permit.progress.withdrawn.is_some();
-        imminent || holder.is_none_or(|member| member.rebooting)
+        imminent || permit.update.is_some() || holder.is_none_or(|member| member.rebooting)
     }
 
     /// Whether a machine that is down keeps this permit's place from being filled, so that it goes on the same
@@ -19,6 +19,7 @@ impl Look<'_> {
         let unfinished = permit.holder(pool).is_none() || replacement.is_some_and(|new| !new.serves());
         permit.owner == pool.title
             && permit.machine != member.name
+            && !permit.progress.in_place
             && !member.serves()
             && (replacement == Some(member) || (pool.control_plane && unfinished))
     }

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use refit_planner::model::{Action, Controller, Machine, Owner, Reboot, World, Write};
+use refit_api::node_update::Phase;
+use refit_planner::model::{Action, Controller, Machine, Owner, Reboot, Update, World, Write};
+use refit_planner::policy::{Ledger, UpdateStep};
 
 use super::invariants::{Verdict, available, pool_of};
 
@@ -20,6 +22,8 @@ pub struct Auditor {
     nodeless: BTreeSet<String>,
     /// The most that were out at once.
     pub peak: usize,
+    /// How often an update has rebooted a host.
+    pub reboots: usize,
 }
 
 /// Each pool's name, its `replicas` and its Machines.
@@ -64,6 +68,7 @@ impl Auditor {
                 *self.owed.entry(pool_of(after, &after.machines[name]).map(Into::into)).or_default() += 1;
             }
             (_, Some(Write::Reboot { machine })) => self.not_held(machine)?,
+            (_, Some(Write::Update { update: Update::GoDown(_), .. })) => self.reboots += 1,
             (Action::Look(Controller::Issuer), _) => leaves_room(after, budget)?,
             _ => {}
         }
@@ -77,7 +82,7 @@ impl Auditor {
         Ok(())
     }
 
-    /// What refit has out of service: each host that it reboots, and each place from the deletion of its Machine
+    /// What refit has out of service: each host that it reboots for any cause, and each place from the deletion of its Machine
     /// until that has gone and another serves.
     fn out(&mut self, world: &World) -> Vec<String> {
         let mut out = Vec::new();
@@ -92,7 +97,9 @@ impl Auditor {
 
             let going: Vec<_> = machines.iter().filter(|(name, _)| self.wiped.contains(*name)).collect();
             let unfilled = (going.len()..*owed).map(|_| format!("a place in {pool:?}"));
-            let rebooting = staying().filter(|(_, machine)| machine.reboot == Some(Reboot::Begun));
+            let rebooting = staying().filter(|(_, machine)| {
+                machine.reboot == Some(Reboot::Begun) || machine.updater.phase() == Some(Phase::Rebooting)
+            });
             out.extend(going.into_iter().chain(rebooting).map(|(name, _)| (*name).clone()).chain(unfilled));
         }
         out
@@ -125,7 +132,12 @@ impl Auditor {
 /// A machine that serves is let go only while those that are down, for any cause, leave room.
 fn leaves_room(world: &World, budget: usize) -> Verdict {
     let Some(Write::Ledger { ledger, .. }) = world.pending(&Controller::Issuer).next() else { return Ok(()) };
-    let going = ledger.permits.iter().filter(|permit| permit.may_remove).map(|permit| &permit.machine);
+    let step_in = |ledger: &Ledger, machine| Some(ledger.permit(machine)?.update.as_ref()?.step);
+    let begins = |machine| {
+        let before = world.governance.as_ref().and_then(|it| step_in(&it.ledger, machine));
+        (before, step_in(ledger, machine)) == (Some(UpdateStep::Downloading), Some(UpdateStep::Draining))
+    };
+    let going = ledger.permits.iter().filter(|it| it.may_remove || begins(&it.machine)).map(|it| &it.machine);
     let serves = |machine: &Machine| available(machine) && machine.reboot != Some(Reboot::Begun);
     let going: Vec<_> = going.filter(|name| world.machines.get(*name).is_some_and(serves)).collect();
     // A worker that has been given up cannot be replaced until the control plane has rolled.

@@ -107,6 +107,7 @@ impl Judge {
             | Event::RaiseBudget
             | Event::Hold(..)
             | Event::Sicken(_)
+            | Event::Patch(_)
             | Event::Retry
             | Event::Wait(_) => {}
         }
@@ -121,6 +122,9 @@ impl Judge {
                 if let Some(Write::RemoveMember { id }) = after.pending(controller).next() {
                     let refusal = before.etcd.clone().remove(*id).err();
                     ensure!(1, refusal.is_none(), "only etcd keeps member {id} in: {refusal:?}");
+                }
+                if let Some(Write::Update { machine, .. }) = after.pending(controller).next() {
+                    may_be_spared(&before, machine)?;
                 }
                 self.look = (self.now, before);
             }
@@ -272,6 +276,20 @@ impl Judge {
     }
 }
 
+/// For an update in place.
+fn may_be_spared(world: &World, name: &str) -> Verdict {
+    let (machine, plane) = (&world.machines[name], || world.owned_by(&Owner::ControlPlane));
+    let is_out =
+        |it: &Machine| it.deletion.is_some() || it.updater.mark.as_ref().is_some_and(|mark| mark.spared);
+    ensure!(2, !plane().any(|(_, other)| is_out(other)), "{name} was spared beside another");
+    let others = world.etcd.voters().filter(|voter| voter.running && voter.name != machine.node).count();
+    let kept = others >= quorum(world.etcd.voters().count());
+    ensure!(1, kept || plane().count() < 3, "{name} was spared with {others} other voters running");
+    let leader = world.etcd.leader().and_then(|id| world.etcd.member(id)?.name.as_ref());
+    ensure!(7, others == 0 || leader != machine.node.as_ref(), "{name} was spared while it led");
+    Ok(())
+}
+
 fn one_consumer(before: &World, after: &World) -> Verdict {
     let mut holders = BTreeSet::new();
     for (host, server) in &after.servers {
@@ -329,6 +347,10 @@ pub fn reached_its_spec(world: &World) -> Verdict {
     for (machines, replicas, template) in pools.chain([(control_plane, plane.replicas, &plane.template)]) {
         let good = machines.iter().all(|(_, machine)| available(machine) && machine.template == *template);
         ensure!(9, good && machines.len() == replicas, "not {replicas} of {template:?}: {machines:?}");
+        let unpatched =
+            machines.iter().find(|(_, it)| it.updater.behind && it.updater.notice.go_ahead.is_some());
+        let marked = machines.iter().find(|(_, it)| it.updater.mark.is_some() || it.updater.notice.cordoned);
+        ensure!(9, unpatched.or(marked).is_none(), "an update is left undone: {:?}", unpatched.or(marked));
         total += replicas;
     }
     let held = world.servers.values().filter(|server| consumer(&server.object).is_some()).count();

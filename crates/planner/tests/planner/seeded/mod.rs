@@ -23,20 +23,20 @@ fn explore(members: usize, external_etcd: bool) {
 }
 
 fn explore_under(budget: usize) {
-    let peak = play(DEFAULT_GOVERNED_SEEDS, |seed| Run::governed(seed, budget));
-    assert!(
-        peak >= budget || setting("REFIT_MODEL_SEED").is_some(),
-        "no run had more than {peak} out at once"
-    );
+    let (peak, reboots) = play(DEFAULT_GOVERNED_SEEDS, |seed| Run::governed(seed, budget));
+    if setting("REFIT_MODEL_SEED").is_none() {
+        assert!(peak >= budget, "no run had more than {peak} out at once");
+        assert!(reboots > 0, "no update has rebooted a host");
+    }
 }
 
-/// Returns the most machines that refit had out at once under a policy.
-fn play(seeds: u64, run: impl Fn(u64) -> Run) -> usize {
-    let (all, mut peak) = (0..setting("REFIT_MODEL_SEEDS").unwrap_or(seeds), 0);
+/// Returns the most machines that refit had out at once under a policy, and how many hosts updates rebooted.
+fn play(seeds: u64, run: impl Fn(u64) -> Run) -> (usize, usize) {
+    let (all, mut peak, mut reboots) = (0..setting("REFIT_MODEL_SEEDS").unwrap_or(seeds), 0, 0);
     let failure = |seed| {
         let mut run = run(seed);
         let verdict = run.play();
-        peak = peak.max(run.auditor.peak);
+        (peak, reboots) = (peak.max(run.auditor.peak), reboots + run.auditor.reboots);
         let violation = verdict.err()?;
         Some((format!("REFIT_MODEL_SEED={seed}: {violation}"), run.trace))
     };
@@ -47,7 +47,7 @@ fn play(seeds: u64, run: impl Fn(u64) -> Run) -> usize {
         let seeds: Vec<_> = failures.iter().map(|(seed, _)| seed.as_str()).collect();
         panic!("{}\n\nThe trace is the first of these:\n{}", shortest.join("\n"), seeds.join("\n"));
     }
-    peak
+    (peak, reboots)
 }
 
 #[test]
@@ -81,17 +81,17 @@ fn the_invariants_hold_from_five_machines_with_external_etcd() {
 }
 
 #[test]
-fn reimaging_and_remediation_keep_to_a_budget_of_one() {
+fn reimaging_reboots_and_remediation_keep_to_a_budget_of_one() {
     explore_under(1);
 }
 
 #[test]
-fn reimaging_and_remediation_keep_to_a_budget_of_two() {
+fn reimaging_reboots_and_remediation_keep_to_a_budget_of_two() {
     explore_under(2);
 }
 
 #[test]
-fn reimaging_and_remediation_keep_to_a_budget_of_three() {
+fn reimaging_reboots_and_remediation_keep_to_a_budget_of_three() {
     explore_under(3);
 }
 

@@ -29,6 +29,8 @@ pub enum Event {
     Hold(String, bool),
     /// A health check wants its host rebooted.
     Sicken(String),
+    /// Updates that need a reboot appear on these Machines, and an administrator approves them all.
+    Patch(Vec<String>),
     Retry,
     Wait(i64),
 }
@@ -52,6 +54,12 @@ impl Event {
             Self::RaiseBudget => world.governance.as_mut().unwrap().budget += 1,
             Self::Hold(name, held) => world.machines.get_mut(name).unwrap().held = *held,
             Self::Sicken(name) => world.machines.get_mut(name).unwrap().reboot = Some(Reboot::Wanted),
+            Self::Patch(names) => {
+                for name in names {
+                    let updater = &mut world.machines.get_mut(name).unwrap().updater;
+                    (updater.behind, updater.notice.go_ahead) = (true, Some("true".into()));
+                }
+            }
             Self::Retry => world.governance.as_mut().unwrap().retries += 1,
             Self::Wait(seconds) => world.wait(*seconds),
         }
@@ -89,7 +97,7 @@ pub fn trouble(rng: &mut Rng, world: &World, history: &[Spec]) -> Event {
         booted.filter(|(_, system)| system.stage > Stage::Writing).map(|(host, _)| host.clone())
     };
     loop {
-        let event = match rng.u8(0..if world.governance.is_some() { 32 } else { 22 }) {
+        let event = match rng.u8(0..if world.governance.is_some() { 38 } else { 22 }) {
             0..=5 => admit(world, edit(rng, &world.spec)),
             6..=7 => admit(world, history[history.len().saturating_sub(rng.usize(2..=3))].clone()),
             8..=9 => rng.choice(world.machines.keys()).cloned().map(Event::Delete),
@@ -122,6 +130,10 @@ pub fn trouble(rng: &mut Rng, world: &World, history: &[Spec]) -> Event {
                 rng.choice(workers.collect::<Vec<_>>()).map(|(name, _)| Event::Sicken(name.clone()))
             }
             28 => Some(Event::Retry),
+            29..=34 => {
+                let chosen = world.machines.iter().filter(|(_, it)| it.node.is_some() && rng.u8(0..3) > 0);
+                Some(Event::Patch(chosen.map(|(name, _)| name.clone()).collect()))
+            }
             _ => admit(world, commit(rng, &world.spec)),
         };
         if let Some(event) = event {

@@ -13,7 +13,7 @@ use crate::fixtures;
 /// Far more actions than any of these clusters needs to come to rest.
 const PATIENCE: usize = 20_000;
 const KINDS_OF_ACTION: usize = 10;
-/// The issuer's look and its write, and the health checks.
+/// The issuer's look and its write, and the health checks with the updaters.
 const KINDS_UNDER_A_POLICY: usize = 3;
 
 pub struct Run {
@@ -166,6 +166,7 @@ fn brief(Ledger { permits, open, waiting, halt, .. }: &Ledger) -> String {
             (progress.withdrawn.is_some(), " withdrawn"),
         ];
         let marks: String = marks.into_iter().filter_map(|(set, mark)| set.then_some(mark)).collect();
+        let marks = it.update.as_ref().map_or(marks, |update| format!(" {:?}", update.step));
         format!("{machine} {reason:?}{marks} -> {}", progress.replacement.as_deref().unwrap_or("?"))
     };
     let permits: Vec<_> = permits.iter().map(permit).collect();
@@ -180,7 +181,7 @@ fn kind(action: &Action) -> usize {
     match action {
         Action::Look(Controller::Issuer) => 10,
         Action::Write(Controller::Issuer) => 11,
-        Action::Look(Controller::Check(_)) => 12,
+        Action::Look(Controller::Check(_) | Controller::Agent(_)) => 12,
         Action::Write(Controller::ControlPlane) => 0,
         Action::Write(_) => 1,
         Action::SyncHosts => 2,

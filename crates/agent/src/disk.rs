@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -20,6 +20,22 @@ pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
 
 /// Replaces a file in one step, with one that only its owner can read.
 pub fn write(path: &Path, contents: &[u8]) -> Result<()> {
+    replace(path, |file| file.write_all(contents))
+}
+
+/// As [`write`], but with the mode and the owner.
+pub fn copy(from: &Path, to: &Path) -> Result<()> {
+    let fill = |file: &mut File| {
+        let mut source = File::open(from)?;
+        let like = source.metadata()?;
+        io::copy(&mut source, file)?;
+        fchown(&*file, Some(like.uid()), Some(like.gid()))?;
+        file.set_permissions(like.permissions())
+    };
+    replace(to, fill).with_context(|| format!("cannot copy {}", from.display()))
+}
+
+fn replace(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
     let (folder, name) = path.parent().zip(path.file_name()).context("a file needs a name")?;
     // The kubelet would run a draft among the static manifests, unless its name begins with a dot.
     let draft = folder.join(format!(".{}.new", name.display()));
@@ -27,7 +43,7 @@ pub fn write(path: &Path, contents: &[u8]) -> Result<()> {
         create_folder(folder)?;
         unless_missing(fs::remove_file(&draft))?;
         let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
-        file.write_all(contents)?;
+        fill(&mut file)?;
         file.sync_all()?;
         fs::rename(&draft, path)?;
         File::open(folder)?.sync_all()
