@@ -113,11 +113,7 @@ async fn d1_a_package_that_needs_a_reboot_is_installed_on_one_node_at_a_time(bed
 }
 
 async fn d6_a_lone_host_goes_to_the_next_minor_in_place(bed: Bed) -> Result<()> {
-    let untainted = |manifests: &mut refit_e2e::bed::Manifests| {
-        let config = &mut manifests.control_plane["spec"]["kubeadmConfigSpec"];
-        config["initConfiguration"]["nodeRegistration"]["taints"] = json!([]);
-    };
-    let before = bed.create_cluster_with(Shape::new(1, 0, 0), untainted).await?;
+    let before = bed.create_cluster(Shape::new(1, 0, 0)).await?;
     let (supplies, rack) = (Supplies::serve(&NEW).await?, bed.rack::<lab::Rack>()?);
     let host = bed.nodes().await?.first().context("there is no Node")?.name_any();
     supplies.import_agent(rack, &host).await?;

@@ -29,8 +29,12 @@ pub fn scenarios() -> Vec<Scenario> {
 }
 
 pub async fn label_node(bed: &Bed, node: &str, key: &str, value: Option<&str>) -> Result<()> {
-    let patch = Patch::Merge(json!({"metadata": {"labels": {key: value}}}));
-    bed.in_workload("the Node is labelled", |client| async {
+    patch_node(bed, node, json!({"metadata": {"labels": {key: value}}})).await
+}
+
+async fn patch_node(bed: &Bed, node: &str, patch: Value) -> Result<()> {
+    let patch = Patch::Merge(patch);
+    bed.in_workload("the Node is changed", |client| async {
         Ok(Api::<Node>::all(client).patch(node, &PatchParams::default(), &patch).await.map(drop)?)
     })
     .await
@@ -159,6 +163,8 @@ async fn d3_a_node_that_never_returns_halts_the_rest_and_its_deletion_frees_the_
 
     bed.edit_policy(json!({"machineTimeoutSeconds": null})).await?;
     delete_machine(&bed, &machine).await?;
+    // Its host may get the replacement.
+    rack(&bed)?.steer_updates(lost, UpdateFate::Succeed)?;
     bed.ledger_is("the permit is free, and the halt stands", |it| it.permits.is_empty() && it.halt.is_some())
         .await?;
     bed.wait_for("it is replaced", |view| view.machine(&machine).is_none()).await?;
@@ -171,8 +177,9 @@ async fn d3_a_node_that_never_returns_halts_the_rest_and_its_deletion_frees_the_
 async fn updates_are_called_off_in_the_drain_and_seen_through_without_a_policy(bed: Bed) -> Result<()> {
     let view = bed.create_cluster(Shape::new(1, 1, 0)).await?;
     let (plane, worker) = (&nodes_of(&view, true)?[0], &nodes_of(&view, false)?[0]);
-    // With one worker, its budget never lets the drain end.
     let _web = bed.deploy_web().await?;
+    // With nowhere for them to go, their budget never lets the drain end.
+    patch_node(&bed, plane, json!({"spec": {"unschedulable": true}})).await?;
     bed.govern(json!({"updater": {"image": "agent"}})).await?;
     let approve = async |node: &str| {
         rack(&bed)?.offer_updates(node, false)?;

@@ -5,7 +5,7 @@ use super::{Admit, Verdict};
 use crate::bootstrap::KubeadmConfig;
 use crate::cluster::{Machine, MachineSpec};
 use crate::control_plane::KubeadmControlPlane;
-use crate::keys::label;
+use crate::keys::{annotation, label};
 use crate::metal3::Metal3Machine;
 
 impl Admit for Machine {
@@ -25,7 +25,11 @@ impl Admit for Machine {
             let (before, after) = (&old.spec.infrastructure_ref, &self.spec.infrastructure_ref);
             verdict.fixed("spec.infrastructureRef", before, after, "what it names holds the Machine's host");
         }
+        let [was_updating, is_updating] =
+            [old, self].map(|it| it.annotations().contains_key(annotation::UPDATING));
+        let is_upgraded_in_place = was_updating && !is_updating;
         if old.spec.version != self.spec.version
+            && !is_upgraded_in_place
             && let Some(field) = version_source(old)
         {
             let cause = "this records what the host was installed with, and editing it upgrades nothing";

@@ -113,6 +113,8 @@ fn status_says_what_the_policy_does_and_the_commands_what_it_still_will() {
         "override": null,
         "halt": null,
         "fleetHaltedBy": "prod",
+        "method": "Replace",
+        "updates": [],
     });
     assert_eq!(server.json("status -o json")["clusters"][0]["policy"], expected);
 }

@@ -52,8 +52,11 @@ pub fn installer(changes: &[Change]) -> Program {
     request(changes).words("--assumeyes --cacheonly")
 }
 
+/// Without `keepcache`, installing kubeadm would throw the kubelet's download away.
 pub fn kubernetes_installer() -> Program {
-    dnf().words("--assumeyes --disableexcludes=all --setopt=*.metadata_expire=-1 --setopt=install_weak_deps=False install")
+    dnf()
+        .words("--assumeyes --disableexcludes=all --setopt=*.metadata_expire=-1 --setopt=keepcache=True")
+        .words("--setopt=install_weak_deps=False install")
 }
 
 /// One command cannot both install and remove. dnf removes by itself what is obsoleted, and surplus kernels.

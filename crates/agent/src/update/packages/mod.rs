@@ -148,14 +148,25 @@ impl Packages<'_> {
 
     /// Installs these Kubernetes packages at this version, though they are held, locked or excluded.
     pub fn kubernetes_installer(&self, names: &[&str], version: &Version) -> Result<Program> {
+        self.kubernetes_request("", names, version)
+    }
+
+    fn kubernetes_request(
+        &self,
+        options: &'static str,
+        names: &[&str],
+        version: &Version,
+    ) -> Result<Program> {
         let (major, minor, patch) = version.release();
         let specs = |join: &'static str, end: &'static str| {
             names.iter().map(move |name| format!("{name}{join}{major}.{minor}.{patch}{end}"))
         };
         Ok(match self.backend {
-            Backend::Apt => apt::kubernetes_installer().args(specs("=", "-*")),
-            Backend::Dnf => dnf::kubernetes_installer().args(specs("-", "")),
-            Backend::Zypper => zypper::kubernetes_installer(self.host, self.scratch)?.args(specs("=", "")),
+            Backend::Apt => apt::kubernetes_installer().words(options).args(specs("=", "-*")),
+            Backend::Dnf => dnf::kubernetes_installer().words(options).args(specs("-", "")),
+            Backend::Zypper => {
+                zypper::kubernetes_installer(self.host, self.scratch)?.words(options).args(specs("=", ""))
+            }
             Backend::TransactionalUpdate => {
                 bail!("transactional-update installs nothing without a reboot; replace the host")
             }
@@ -164,7 +175,7 @@ impl Packages<'_> {
 
     pub async fn download_kubernetes(&self, names: &[&str], version: &Version) -> Result<()> {
         let flag = if self.backend == Backend::Dnf { "--downloadonly" } else { "--download-only" };
-        self.kubernetes_installer(names, version)?.words(flag).within(DOWNLOAD_DEADLINE).run().await.map(drop)
+        self.kubernetes_request(flag, names, version)?.within(DOWNLOAD_DEADLINE).run().await.map(drop)
     }
 
     /// Only apt forgets a hold when it is told to pass over that.

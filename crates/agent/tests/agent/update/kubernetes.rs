@@ -133,7 +133,7 @@ async fn a_kubelet_that_does_not_stay_up_is_put_back_and_an_upgraded_control_pla
         let report = machine.upgrade(&Kubernetes { first: false, ..order() }, Phase::Failed).await;
         assert_says(&report, "the kubelet does not stay up");
         assert_eq!((machine.minors(), report.restored), (minors, Some(!control_plane)));
-        assert_eq!(machine.calls("upgrade node"), 1);
+        assert_eq!(machine.calls("v1.33.0: upgrade node"), 1);
     }
 }
 

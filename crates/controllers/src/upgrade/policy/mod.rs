@@ -23,7 +23,7 @@ use self::snapshots::Snapshots;
 use self::updates::{DAEMON_SET_SECONDS, Deployed};
 use self::view::View;
 use self::volumes::Volumes;
-use crate::kit::{Context, Kind, Result, in_seconds, look_again, objects};
+use crate::kit::{Context, Error, Kind, Result, in_seconds, look_again, objects};
 
 /// For what is not watched: volumes, and the machines of other clusters.
 const UNWATCHED_SECONDS: i32 = 10;
@@ -107,12 +107,16 @@ async fn act(ctx: &Context, memory: &Memory, view: View, step: Step) -> Result<A
     if let Some(halt) = step.ledger.halt.as_ref().filter(|_| step.ledger.halt != view.ledger.halt) {
         ctx.warn(&**cluster, halt);
     }
-    view.post(ctx, &step).await?;
+    // Nothing else would tell why an update stands still.
+    let tell = |error: &Error| {
+        error.blocker(&objects::title(&**cluster)).iter().for_each(|it| ctx.warn(&**cluster, it))
+    };
+    view.post(ctx, &step).await.inspect_err(tell)?;
     let again = memory.snapshots.pursue(ctx, cluster, step.snapshot.zip(view.policy.spec.snapshots.clone()));
     if let Some(session) = &view.session {
         session.do_chores(&step.chores).await?;
         if let Some(Deployment::Keep(wanted)) = &step.updater {
-            memory.deployed.keep(&view, session, wanted).await?;
+            memory.deployed.keep(&view, session, wanted).await.inspect_err(tell)?;
         }
     }
     let now = Timestamp::now();
