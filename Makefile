@@ -3,7 +3,7 @@ CARGO ?= cargo
 BUILD_DEMO = $(CARGO) build --workspace --bins
 DEMO = $(or $(CARGO_TARGET_DIR),target)/debug/demo
 
-.PHONY: help demo lab test e2e interop bench-vip agent image release-manifests set-manifest-image lint generate
+.PHONY: help demo lab test e2e interop bench-vip agent agent-image image release-manifests set-manifest-image lint generate
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-18s %s\n", $$1, $$2 }' Makefile
@@ -34,6 +34,9 @@ bench-vip: ## Measure how long the API is away when the VIP's holder fails, as r
 
 agent: ## Build refit-agent as one static file, and print its checksum
 	@agent=$$(CARGO="$(CARGO)" hack/build-agent.sh) && sha256sum "$$agent"
+
+agent-image: ## Build the updater's image as an OCI archive in out/, and print its checksum
+	@archive=$$(CARGO="$(CARGO)" hack/build-image.sh agent) && sha256sum "$$archive"
 
 image: ## Build the manager's image as an OCI archive in out/, and print its checksum
 	@archive=$$(CARGO="$(CARGO)" hack/build-image.sh) && sha256sum "$$archive"

@@ -1,17 +1,22 @@
 #!/usr/bin/env bash
 # Writes the Dockerfile's image as an OCI archive, with no daemon and no root, and prints its path.
-# One binary always gives the same bytes.
+# With the argument `agent`, the image of refit-agent. One binary always gives the same bytes.
 #
-# IMAGE_BINARY names a static refit to pack in place of a fresh build. release.sh lists the other variables.
+# IMAGE_BINARY names a static program to pack in place of a fresh build. release.sh lists the other variables.
 set -euo pipefail
 binary=${IMAGE_BINARY:+$(realpath "$IMAGE_BINARY")}
 cd "$(dirname "$0")/.."
 # shellcheck source=hack/release.sh
 source hack/release.sh
 
-[[ $binary ]] || binary=$(hack/build-manager.sh)
+case ${1:-manager} in
+  manager) program=refit builder=hack/build-manager.sh ;;
+  agent) program=refit-agent builder=hack/build-agent.sh image=${image%:*}-agent:${image##*:} ;;
+  *) die "usage: $0 [manager|agent]" ;;
+esac
+[[ $binary ]] || binary=$($builder)
 headers=$(LC_ALL=C readelf --file-header --program-headers "$binary") || die "$binary is not a Linux program"
-[[ $headers != *INTERP* ]] || die "$binary needs libraries, and the image has none: build it with hack/build-manager.sh"
+[[ $headers != *INTERP* ]] || die "$binary needs libraries, and the image has none: build it with $builder"
 case $headers in
   *X86-64*) architecture=amd64 ;;
   *AArch64*) architecture=arm64 ;;
@@ -35,12 +40,12 @@ blob() {
     printf '"mediaType":"%s","digest":"sha256:%s","size":%d' "$media.$1" "$sum" "$size"
 }
 
-cp "$binary" "$work/root/refit"
-pack "$work/root" 0555 refit >"$work/layer.tar"
+cp "$binary" "$work/root/$program"
+pack "$work/root" 0555 "$program" >"$work/layer.tar"
 layer=$(gzip --no-name <"$work/layer.tar" | blob layer.v1.tar+gzip)
 config=$(blob config.v1+json <<EOF
 {"architecture":"$architecture","os":"linux",
- "config":{"User":"65532:65532","Entrypoint":["/refit"],
+ "config":{"User":"65532:65532","Entrypoint":["/$program"],
   "Labels":{"org.opencontainers.image.version":"$tag","org.opencontainers.image.licenses":"Apache-2.0"}},
  "rootfs":{"type":"layers","diff_ids":["sha256:$(digest "$work/layer.tar")"]}}
 EOF
@@ -56,5 +61,5 @@ cat >"$work/archive/index.json" <<EOF
  "annotations":{"io.containerd.image.name":"$image","org.opencontainers.image.ref.name":"$image"}}]}
 EOF
 echo '{"imageLayoutVersion":"1.0.0"}' >"$work/archive/oci-layout"
-pack "$work/archive" u=rwX,go=rX,a-s blobs index.json oci-layout >"$out/refit-$tag.oci.tar"
-echo "$out/refit-$tag.oci.tar"
+pack "$work/archive" u=rwX,go=rX,a-s blobs index.json oci-layout >"$out/$program-$tag.oci.tar"
+echo "$out/$program-$tag.oci.tar"

@@ -206,6 +206,14 @@ fn an_owned_machines_version_is_edited_on_its_owner() {
 }
 
 #[test]
+fn only_the_write_that_ends_an_update_may_change_an_owned_machines_version() {
+    let marked = with(&owned_by("MachineSet"), "metadata.annotations", json!({ annotation::UPDATING: "{}" }));
+    refuses(&marked, &[("spec.version", json!("v1.34.3"), "editing it upgrades nothing")]);
+    let arrived = with(&with(&marked, "spec.version", "v1.34.3"), "metadata.annotations", json!({}));
+    assert_eq!(admit(Some(&marked), &arrived).refusals, []);
+}
+
+#[test]
 fn controllers_may_fill_in_an_owned_machine_but_nobody_may_move_it() {
     let machine = owned_by("MachineSet");
     assert_eq!(warnings(&machine, "spec.providerID", "metal3://ns/host/a"), "");

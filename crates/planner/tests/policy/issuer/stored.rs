@@ -37,6 +37,21 @@ const LEDGER: &str = r#"{
   "calmSince": "2030-01-05T22:00:00Z"
 }"#;
 
+/// What updates in place add to it.
+const UPDATES: &str = r#"{
+  "updater": true,
+  "backlog": { "n1": { "security": true, "approved": true, "held": true }, "n2": {} },
+  "update": {
+    "id": "1893880860000", "nodeUid": "u", "bootId": "b", "first": true, "outage": true, "step": "Verifying",
+    "since": "2030-01-05T22:10:00Z", "attempt": 1,
+    "target": { "template": "t", "set": "s", "kubernetes": {
+      "version": "v1.33.7", "first": false, "fromPackages": true, "ignorePreflightErrors": ["Swap"],
+      "imagePullPolicy": "Never", "patches": "/etc/patches"
+    } },
+    "failure": { "code": "UpdateFailed", "object": "Machine/a1", "message": "m", "remedy": "r" }
+  }
+}"#;
+
 const TURNS: &str = r#"{
   "rolling": ["b"],
   "halt": {
@@ -56,6 +71,16 @@ fn a_ledger_opens_with_nothing_lost_and_a_damaged_one_is_not_taken_for_empty() {
     assert_eq!(json!(ledger(LEDGER).unwrap()), LEDGER.parse::<Value>().unwrap());
     assert_eq!(ledger(r#"{ "ofALaterRelease": 1 }"#), Ok(Ledger::default()));
     assert_eq!(ledger(&LEDGER[..200]), Err(Code::PolicyInvalid));
+}
+
+#[test]
+fn a_ledger_with_an_update_opens_with_nothing_lost() {
+    let [mut stored, mut added] = [LEDGER, UPDATES].map(|text| text.parse::<Value>().unwrap());
+    (stored["updater"], stored["backlog"]) = (added["updater"].take(), added["backlog"].take());
+    let permit = &mut stored["permits"][0];
+    (permit["update"], permit["reason"]) = (added["update"].take(), "Packages".into());
+    permit["progress"]["inPlace"] = true.into();
+    assert_eq!(json!(ledger(&stored.to_string()).unwrap()), stored);
 }
 
 #[test]
