@@ -48,10 +48,11 @@ pub fn check(itinerary: &Itinerary<'_>, facts: &Facts, report: &mut Report) {
         let places = budgets.iter().enumerate().filter(|(_, it)| covers(it)).map(|(place, _)| place);
         guarded.entry(places.collect()).or_default().push(eviction);
     }
+    let alone = contents.nodes.len() == 1 && !itinerary.drained.is_empty();
     for (places, evictions) in guarded {
         match places.iter().filter_map(|place| Some(budgets.get(*place)?.0)).collect::<Vec<_>>()[..] {
             [] => {}
-            [budget] => judge(budget, evictions, report),
+            [budget] => judge(budget, evictions, alone, report),
             [first, ref others @ ..] => {
                 let others = words::list(others.iter().map(|budget| budget.name_any()));
                 let cause =
@@ -104,7 +105,8 @@ fn evictions<'a>(
     contents.pods.iter().filter_map(evicted).collect()
 }
 
-fn judge(budget: &PodDisruptionBudget, mut evictions: Vec<Eviction<'_>>, report: &mut Report) {
+/// `alone` if the cluster's only Node is upgraded in place, so that no evicted pod comes back during the drain.
+fn judge(budget: &PodDisruptionBudget, mut evictions: Vec<Eviction<'_>>, alone: bool, report: &mut Report) {
     let Some(status) =
         budget.status.as_ref().filter(|it| it.observed_generation >= budget.metadata.generation)
     else {
@@ -137,6 +139,12 @@ fn judge(budget: &PodDisruptionBudget, mut evictions: Vec<Eviction<'_>>, report:
             &evictions,
             report,
         );
+    } else if alone && all < desired + evictions.len() {
+        let cause = format!(
+            "it needs {desired} of {} to be healthy, and there is no other Node",
+            words::count(all, "pod")
+        );
+        never(budget, &cause, "set the policy's updater.drain to Skip", &evictions, report);
     } else if all <= desired {
         let cause = format!("it needs {desired} of {} to be healthy", words::count(all, "pod"));
         never(budget, &cause, relax, &evictions, report);

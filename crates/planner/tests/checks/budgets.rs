@@ -1,5 +1,6 @@
 use refit_api::keys::{annotation, label};
 use refit_planner::Code;
+use refit_planner::forecast::Action;
 use serde_json::{Value, json};
 
 use crate::case::{CORE, Case, OLD, WORKERS, parse};
@@ -48,6 +49,16 @@ fn a_budget_without_slack_is_named_with_its_pod() {
     guarded(TIGHT, json!({})).blocks(Code::DisruptionBudget, &phrases);
     guarded([2, 2, 1], json!({})).is_clear();
     guarded([1, 1, 0], json!({})).is_clear();
+}
+
+#[test]
+fn pods_have_nowhere_to_go_while_the_only_node_is_upgraded_in_place() {
+    let mut case = guarded([2, 2, 1], json!({}));
+    add_pod(&mut case, "db-1", json!({}));
+    case.forecast.steps.clear();
+    case.step(Action::Update, "worker-0", "host-worker-0").is_clear();
+    case.contents().nodes.truncate(1);
+    case.blocks(Code::DisruptionBudget, &["needs 1 of 2 pods", "no other Node", "updater.drain"]);
 }
 
 #[test]

@@ -86,7 +86,6 @@ impl<'a> Look<'a> {
     /// Keeps every seat, and allows nothing.
     pub(super) fn refuse_all(&mut self, fault: &Blocker) {
         self.withdraw_but(&[]);
-        self.wait(&self.facts.title(), fault.clone());
         self.wake_at((fault.code == Code::PermitPending).then(|| later(self.now, NOTICE)));
         for pool in &self.facts.pools {
             let rebooters = pool.members.iter().filter(|member| member.asks_reboot).map(Member::title);

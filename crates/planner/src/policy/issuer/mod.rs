@@ -97,6 +97,8 @@ pub enum News {
 pub fn plan(state: &State<'_>) -> Step {
     let mut look = Look::new(state);
     if let Some(fault) = &state.facts.fault {
+        // First, so that it is shown before an update's routine waits.
+        look.wait(&state.facts.title(), fault.clone());
         look.follow_updates_alone();
         look.refuse_all(fault);
         look.post_notices();
