@@ -99,6 +99,9 @@ pub fn plan(state: &State<'_>) -> Step {
     if let Some(fault) = &state.facts.fault {
         // First, so that it is shown before an update's routine waits.
         look.wait(&state.facts.title(), fault.clone());
+        if state.facts.orphaned {
+            look.step.ledger.backlog.clear();
+        }
         look.follow_updates_alone();
         look.refuse_all(fault);
         look.post_notices();
