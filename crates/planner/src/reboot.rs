@@ -10,6 +10,7 @@ use refit_api::keys::{annotation, taint};
 use refit_api::metal3::{Metal3Remediation, RemediationPhase as Phase};
 
 use crate::health::after;
+use crate::in_place::Mark;
 use crate::model::etcd::quorum;
 use crate::{Blocker, Code, node};
 
@@ -188,7 +189,10 @@ impl State<'_> {
             false => (conditions::ETCD_MEMBER_HEALTHY, quorum(joined.clone().count() + 1)),
         };
         let staying = joined.filter(|(peer, request)| {
-            peer.metadata.deletion_timestamp.is_none() && !request.is_some_and(|other| self.yields_to(other))
+            peer.metadata.deletion_timestamp.is_none()
+                && !request.is_some_and(|other| self.yields_to(other))
+                // Its conditions are good until the moment that its update takes it down.
+                && Mark::of(peer).is_none_or(|mark| !mark.spared)
         });
         let healthy = staying.filter(|(peer, _)| peer.is_true(gate)).count();
         (healthy < needed).then(|| {

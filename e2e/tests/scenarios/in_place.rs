@@ -2,7 +2,10 @@
 
 use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
+use refit_api::bootstrap::KubeadmConfig;
 use refit_api::conditions::TEMPLATE_DRIFT;
+use refit_api::keys::annotation;
 use refit_e2e::bed::{Bed, NEW, OLD, Shape, View};
 use refit_e2e::runner::Scenario;
 use refit_e2e::scenario;
@@ -39,6 +42,14 @@ async fn in_place_machines_are_upgraded_as_planned_and_replaced_later_at_the_new
 ) -> Result<()> {
     let before = bed.create_cluster(Shape::new(3, 2, 0)).await?;
     bed.govern(policy("InPlace")).await?;
+    // As if they were old. kubeadm renews them.
+    let stale =
+        json!({"metadata": {"annotations": {annotation::CERTIFICATES_EXPIRY: "2001-01-01T00:00:00Z"}}});
+    for machine in before.control_plane_machines() {
+        let (api, patch) = (bed.api::<KubeadmConfig>(), Patch::Merge(&stale));
+        let config = machine.spec.bootstrap.config_ref.as_ref().context("a Machine has no config")?;
+        api.patch(&config.name, &PatchParams::default(), &patch).await?;
+    }
     bed.observer.mark().await?;
     let journey = bed.journey(&[NEW], "a").await?;
     let plan = bed.refit(&journey.after(&["plan", "-o", "json"])).await?.json(0)?;
@@ -55,6 +66,13 @@ async fn in_place_machines_are_upgraded_as_planned_and_replaced_later_at_the_new
         "a Machine is not at {NEW}"
     );
     came_and_went(&bed, (0, 0)).await?;
+    bed.wait_for("the certificates have been read anew", |view| {
+        view.control_plane_machines().iter().all(|machine| {
+            let expiry = machine.status.as_ref().and_then(|status| status.certificates_expiry_date.as_ref());
+            expiry > machine.metadata.creation_timestamp.as_ref()
+        })
+    })
+    .await?;
     let runs = rack(&bed)?.update_runs();
     let (done, planned) =
         (runs.iter().map(|run| json!(run.node)), hosts.iter().map(|host| host["host"].clone()));
@@ -101,8 +119,15 @@ async fn d4_a_node_that_returns_on_the_old_version_halts_the_upgrade(bed: Bed) -
     let says_why = |halt: &refit_planner::Blocker| halt.message.contains("no space is left");
     bed.ledger_is("its host says why it has failed", |ledger| ledger.halt.as_ref().is_some_and(says_why))
         .await?;
+
+    bed.roll_workers(&OLD, "a").await?;
+    bed.roll_control_plane(&OLD, "a").await?;
+    let warns = |halt: &refit_planner::Blocker| halt.message.contains("static pods may still run");
+    bed.ledger_is("going back does not end the halt", |ledger| ledger.halt.as_ref().is_some_and(warns))
+        .await?;
     steer(UpdateFate::Succeed)?;
-    bed.refit_line("retry --yes", 0).await?;
+    bed.roll_control_plane(&NEW, "a").await?;
+    bed.roll_workers(&NEW, "a").await?;
     bed.wait_for("all are upgraded", |view| {
         view.machines.iter().all(|it| it.spec.parsed_version() == Some(NEW))
     })

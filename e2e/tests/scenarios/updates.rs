@@ -187,7 +187,11 @@ async fn updates_are_called_off_in_the_drain_and_seen_through_without_a_policy(b
         label_node(&bed, node, label::UPDATE_APPROVED, Some("true")).await
     };
     approve(plane).await?;
-    status_is(&bed, "Rolling", "ApiOutage").await?;
+    bed.ledger_is("it is refused, and no run is open for it", |ledger| {
+        ledger.run.is_none() && ledger.waiting.values().any(|it| it.code == Code::ApiOutage)
+    })
+    .await?;
+    says(bed.refit_line("status", 0).await?, &["allowOutage"])?;
     label_node(&bed, plane, label::UPDATE_APPROVED, None).await?;
 
     approve(worker).await?;
@@ -197,10 +201,17 @@ async fn updates_are_called_off_in_the_drain_and_seen_through_without_a_policy(b
     bed.settled().await?;
     ensure!(rack(&bed)?.update_runs().is_empty(), "it was updated all the same");
 
-    rack(&bed)?.steer_updates(worker, UpdateFate::Hang)?;
+    rack(&bed)?.steer_updates(worker, UpdateFate::Doze)?;
     bed.edit_policy(json!({"updater": {"drain": "Skip", "image": "agent:2"}})).await?;
     approve(worker).await?;
     step_is(&bed, UpdateStep::Applying).await?;
+    label_node(&bed, worker, label::UPDATE_APPROVED, None).await?;
+    is_tidy(&bed, worker).await?;
+    bed.ledger_is("its unused leave is taken back", |ledger| ledger.permits.is_empty()).await?;
+
+    rack(&bed)?.steer_updates(worker, UpdateFate::Hang)?;
+    approve(worker).await?;
+    node_is(&bed, worker, "reboots", |node| node.to_string().contains("Rebooting")).await?;
     let daemon_set = async || {
         let api = Api::<DaemonSet>::namespaced(bed.workload().await?, DAEMON_SET.0);
         anyhow::Ok(api.get_opt(DAEMON_SET.1).await?)

@@ -10,6 +10,7 @@ use refit_api::common::{Endpoint, Gate};
 use refit_api::conditions;
 use refit_api::keys::{annotation, label, label_value};
 use refit_planner::control_plane::Etcd;
+use refit_planner::in_place::Mark;
 use refit_planner::{Health, kubeadm_config};
 
 use super::observe::{Observed, Seen, internal_ips};
@@ -113,12 +114,21 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// Reads each host's certificate once. It goes on the config, from which core copies it to the Machine.
+    /// Reads each host's certificate once, and again after `kubeadm upgrade` has renewed it. It goes on the
+    /// config, from which core copies it to the Machine.
     pub(super) async fn record_certificate_expiry(&self, seen: &Seen) -> Result<()> {
         let Ok(session) = &seen.session else { return Ok(()) };
-        for observed in seen.machines.iter().filter(|machine| machine.components.overall().is_healthy()) {
+        for observed in &seen.machines {
             let (Some(config), Some(node)) = (&observed.parts.config, &observed.node) else { continue };
+            if Mark::of(&observed.parts.machine).is_some_and(|mark| mark.drained && mark.version.is_some()) {
+                let forget = |config: &mut KubeadmConfig| {
+                    config.annotations_mut().remove(annotation::CERTIFICATES_EXPIRY);
+                };
+                self.ctx.update(config, forget).await?;
+                continue;
+            }
             if objects::is_annotated(&**config, annotation::CERTIFICATES_EXPIRY)
+                || !observed.components.overall().is_healthy()
                 || objects::is_deleting(&*observed.parts.machine)
             {
                 continue;

@@ -3,7 +3,9 @@
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use refit_api::Version;
-use refit_api::keys::annotation::{CORDONED_FOR_UPDATE, UPDATE_PERMIT, UPDATE_REPORT, VIP_ASKED};
+use refit_api::keys::annotation::{
+    CORDONED_FOR_UPDATE, CORDONED_FOR_VERSION, UPDATE_PERMIT, UPDATE_REPORT, VIP_ASKED,
+};
 use refit_api::keys::label;
 use refit_api::node_update::Report;
 
@@ -82,7 +84,10 @@ impl Notice {
         notes.remove(UPDATE_PERMIT);
         notes.extend(self.permit.clone().map(|permit| (UPDATE_PERMIT.into(), permit)));
         if self.cordoned {
-            let whose = if spec.unschedulable.replace(true) == Some(true) { THEIRS } else { OURS };
+            // A cordon for the kubelet's version is taken over, or it would be lifted in the midst of the update.
+            let was_free = notes.remove(CORDONED_FOR_VERSION).is_some() || spec.unschedulable != Some(true);
+            spec.unschedulable = Some(true);
+            let whose = if was_free { OURS } else { THEIRS };
             notes.entry(CORDONED_FOR_UPDATE.into()).or_insert_with(|| whose.into());
         } else if let Some(whose) = notes.remove(CORDONED_FOR_UPDATE) {
             notes.remove(VIP_ASKED);
@@ -112,5 +117,16 @@ mod tests {
                 assert_eq!(node.spec.as_ref().unwrap().unschedulable, expected);
             }
         }
+    }
+
+    #[test]
+    fn a_cordon_for_the_kubelets_version_ends_with_the_update() {
+        let node =
+            json!({"metadata": {"annotations": {CORDONED_FOR_VERSION: ""}}, "spec": {"unschedulable": true}});
+        let mut node: Node = serde_json::from_value(node).unwrap();
+        Notice { cordoned: true, ..Notice::default() }.apply(&mut node);
+        assert!(!node.annotations().contains_key(CORDONED_FOR_VERSION));
+        Notice::default().apply(&mut node);
+        assert_eq!(node.spec.unwrap().unschedulable, None);
     }
 }

@@ -26,6 +26,9 @@ pub struct Update {
     pub since: Timestamp,
     /// The ledger's, at that time.
     pub attempt: u32,
+    /// Leave to apply is being taken back, since its agent has not used it and should no longer.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub withdrawn: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<Blocker>,
 }
@@ -38,7 +41,7 @@ pub enum UpdateStep {
     Draining,
     /// It waits for its control plane.
     Drained,
-    /// From here on it cannot be called off.
+    /// Once its agent has begun to install, it cannot be called off.
     Applying,
     /// The agent is done, and the Node has yet to bear it out.
     Verifying,
@@ -62,7 +65,7 @@ pub struct Backlog {
 impl Update {
     /// What its agent is to read. It stays until the end, so that the report on it does too.
     pub fn permit(&self) -> Option<node_update::Permit> {
-        (self.step < UpdateStep::Ending).then(|| node_update::Permit {
+        (self.step < UpdateStep::Ending && !self.withdrawn).then(|| node_update::Permit {
             id: self.id.clone(),
             node_uid: self.node_uid.clone(),
             boot_id: self.boot_id.clone(),

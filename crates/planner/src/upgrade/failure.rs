@@ -1,6 +1,7 @@
 //! New machines that will not come up, and so must not be followed by others.
 
 use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
 use refit_api::cluster::Machine;
 use refit_api::conditions::{self, Conditions};
 
@@ -8,6 +9,7 @@ use super::Owner;
 use crate::health::after;
 use crate::inventory::title;
 use crate::node::Mismatch;
+use crate::policy::Ledger;
 use crate::{Blocker, Code, Replica, join, words};
 
 /// What a rollout is judged by.
@@ -97,6 +99,12 @@ impl<'a> Owner<'a> {
         let queues = claim.is_some_and(|claim| claim.status != "True");
         // Only a control plane's own controller can tell that its machines are available.
         if machine.is_true(conditions::AVAILABLE) || queues || self.is_paused() {
+            return None;
+        }
+        // An update in place has time limits of its own, and its drain may rightly have taken hours.
+        let is_updated =
+            |ledger: Ledger| ledger.permit(&machine.name_any()).is_some_and(|it| it.update.is_some());
+        if Ledger::of(&self.inventory.cluster).is_ok_and(is_updated) {
             return None;
         }
         let changed = |type_| machine.condition(type_).map(|condition| condition.last_transition_time.0);

@@ -25,6 +25,8 @@ struct Case {
     from_template: bool,
     /// No Machine has a status, as after a move.
     moved: bool,
+    /// The first peer has been spared for an update in place.
+    spared: bool,
     /// Each one's `EtcdMemberHealthy`, and the name and phase of its request. This request is called `m`.
     peers: &'static [(&'static str, Option<(&'static str, Phase)>)],
 }
@@ -58,8 +60,12 @@ fn step(case: Case) -> Step {
     let other = |(name, phase)| -> Metal3Remediation {
         patched(json!({"metadata": {"name": name}, "status": {"phase": phase}}))
     };
-    let peers: Vec<_> =
+    let mut peers: Vec<_> =
         case.peers.iter().map(|(healthy, asked)| (member(healthy), asked.map(other))).collect();
+    if case.spared {
+        let notes = [(annotation::UPDATING, r#"{"id": "1"}"#), (annotation::SPARED, "1")];
+        peers[0].0.metadata.annotations = Some(notes.map(|(key, value)| (key.into(), value.into())).into());
+    }
     plan(&State {
         request: &request,
         machine: &member("Unknown"),
@@ -123,6 +129,7 @@ fn a_control_plane_host_is_rebooted_only_if_the_others_make_a_quorum() {
     assert!(matches!(beside(&[WELL]), Step::Hold(_)));
     let moved = Case { phase: RUNNING, peers: &[WELL, WELL], moved: true, ..Default::default() };
     assert!(matches!(step(moved), Step::Hold(_)));
+    assert!(matches!(step(Case { moved: false, spared: true, ..moved }), Step::Hold(_)));
 
     // Of two requests, exactly one goes first.
     assert_eq!(beside(&[WELL, ("True", Some(("z", Phase::Running)))]), Step::PowerOff);

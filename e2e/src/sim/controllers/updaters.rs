@@ -16,6 +16,8 @@ use crate::sim::store::{Fields, NODE, POD};
 pub enum UpdateFate {
     #[default]
     Succeed,
+    /// It does not notice until it has another fate.
+    Doze,
     /// It says that it reboots, and no more until it has another fate.
     Hang,
     Fail,
@@ -78,7 +80,9 @@ fn answer(state: &mut State, node: &Value) -> Option<Report> {
         (None, Leave::Download) if is_for_here => (Phase::Downloaded, None),
         (None, _) => (Phase::Refused, Some("the permit is not valid here")),
         (Some(Phase::Downloaded), _) if !is_for_here => (Phase::Abandoned, Some("the host has restarted")),
-        (Some(Phase::Downloaded), Leave::Apply) => {
+        (Some(Phase::Downloaded), Leave::Apply)
+            if state.updaters.fates.get(node.name()) != Some(&UpdateFate::Doze) =>
+        {
             begin(state, node.name(), &permit)?;
             (Phase::Rebooting, None)
         }
@@ -118,7 +122,7 @@ fn begin(state: &mut State, node: &str, permit: &Permit) -> Option<()> {
 fn finish(state: &mut State, node: &str, permit: &Permit) -> Option<(Phase, Option<&'static str>)> {
     let fate = state.updaters.fates.get(node).copied().unwrap_or_default();
     match fate {
-        UpdateFate::Hang => return None,
+        UpdateFate::Doze | UpdateFate::Hang => return None,
         UpdateFate::Fail => return Some((Phase::Failed, Some("no space is left; the host was restored"))),
         UpdateFate::Succeed | UpdateFate::Pretend => {}
     }

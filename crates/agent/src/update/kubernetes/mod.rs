@@ -160,8 +160,10 @@ impl<'a> Upgrading<'a> {
         let Kubernetes { ignore_preflight_errors, image_pull_policy, patches, .. } = &self.order;
         let mut ignored: Vec<_> =
             ignore_preflight_errors.iter().map(String::as_str).chain(IGNORED_CHECKS).collect();
-        // kubeadm refuses this one, and any other beside it.
-        ignored.retain(|check| !check.eq_ignore_ascii_case("all"));
+        // kubeadm refuses any other beside this one.
+        if ignored.iter().any(|check| check.eq_ignore_ascii_case("all")) {
+            ignored = vec!["all"];
+        }
         let settings = json!({
             "ignorePreflightErrors": ignored,
             "imagePullPolicy": image_pull_policy.as_deref().unwrap_or("IfNotPresent"),

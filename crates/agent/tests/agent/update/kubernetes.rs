@@ -97,6 +97,17 @@ async fn kubeadm_goes_first_and_the_kubelet_last() {
 }
 
 #[tokio::test]
+async fn ignoring_all_checks_names_no_other() {
+    let machine = Machine::plain().await;
+    machine.with_static_pods();
+    let _agent = machine.start(&machine.with_binaries());
+    let order = Kubernetes { ignore_preflight_errors: vec!["Swap".into(), "All".into()], ..order() };
+    machine.upgrade(&order, Phase::Succeeded).await;
+    let given: Value = serde_json::from_str(&machine.host.read("given")).unwrap();
+    assert_eq!(given["apply"]["ignorePreflightErrors"], json!(["all"]));
+}
+
+#[tokio::test]
 async fn a_program_with_another_checksum_is_never_run() {
     let machine = Machine::plain().await;
     let flags = machine.with_binaries();

@@ -40,12 +40,14 @@ impl Look<'_> {
             return self.end_update(format!("Machine/{} was deleted during its update", permit.machine));
         };
         if update.attempt != self.step.ledger.attempt {
-            if update.failure.is_some() {
+            if update.failure.is_some() && !take_up_again((pool, member), &mut update) {
                 return self.end_update(format!("the failed update of {} is set aside", member.title()));
             }
             (update.attempt, update.since) = (self.step.ledger.attempt, self.now);
         }
         while update.step > UpdateStep::Downloading {
+            update.withdrawn = member.has_unused_leave(&update)
+                && (update.withdrawn || self.objection(pool, member, &update).is_some());
             let failed = update.failure.clone().map(Turn::Failed);
             match failed.unwrap_or_else(|| self.turn((pool, member), permit, &update)) {
                 Turn::Next(step) => (update.step, update.since) = (step, self.now),
@@ -101,8 +103,13 @@ impl Look<'_> {
             },
             UpdateStep::Drained => match mark {
                 Some(mark) if mark.spared || !pool.control_plane => return Turn::Next(UpdateStep::Applying),
-                _ => return Turn::Waits(updating(member, "it waits for its control plane to spare it")),
+                _ => updating(member, "it waits for its control plane to spare it"),
             },
+            // An agent begins only by a write to a Node that still has the permit.
+            UpdateStep::Applying if update.withdrawn && node.notice.permit.is_none() => {
+                let why = self.objection(pool, member, update);
+                return Turn::CalledOff(why.unwrap_or_else(|| "its leave was withdrawn".into()));
+            }
             UpdateStep::Applying => match member.report_on(update).map(|report| (report.phase, said(report)))
             {
                 Some((Phase::Succeeded, _)) => return Turn::Next(UpdateStep::Verifying),
@@ -247,6 +254,30 @@ impl Look<'_> {
     }
 }
 
+/// Whether a failed update has more to it once its halt has ended. If not, one that is still wanted starts anew.
+fn take_up_again((pool, member): (&Pool, &Member), update: &mut Update) -> bool {
+    let Some(node) = member.node_facts.as_ref().filter(|node| node.uid == update.node_uid) else {
+        return false;
+    };
+    let Some(target) = &update.target else {
+        // Its host has been mended by hand, and is owed the hooks that undo those before its drain.
+        if !node.is_behind() {
+            (update.step, update.failure) = (UpdateStep::Returning, None);
+        }
+        return !node.is_behind();
+    };
+    let version = &target.kubernetes.version;
+    let warning = Blocker::new(
+        Code::UpdateFailed,
+        member.title(),
+        format!("its upgrade was taken back, but its static pods may still run {version}"),
+        format!("ask for {version} again, or delete the Machine, or check its host and run refit retry"),
+    );
+    let is_restored = member.report_on(update).is_some_and(|report| report.restored == Some(true));
+    let is_stranded = pool.control_plane && member.route.is_none() && !is_restored;
+    is_stranded && update.failure.replace(warning.clone()) != Some(warning)
+}
+
 const MEND: &str = "read the log of the Node's refit-updater pod; mend the host or delete the Machine; \
                     then run refit retry";
 
@@ -264,6 +295,11 @@ impl Member {
         let report = self.node_facts.as_ref()?.report.as_ref()?;
         (report.permit == update.id || (report.permit.is_empty() && update.step == UpdateStep::Downloading))
             .then_some(report)
+    }
+
+    fn has_unused_leave(&self, update: &Update) -> bool {
+        update.step == UpdateStep::Applying
+            && self.report_on(update).is_some_and(|report| report.phase == Phase::Downloaded)
     }
 
     /// What its agent is at.

@@ -20,15 +20,19 @@ impl Look<'_> {
         self.step.ledger.permit(&member.name)?.update.as_ref()
     }
 
-    /// Whether an update is under way, or a Node with a go-ahead has yet to get its own.
+    /// Whether an update is under way, or a Node with a go-ahead has yet to get its own. One that cannot be
+    /// updated as things are does not count, or its cluster would keep the fleet's turn for ever.
     pub(super) fn has_updates(&self) -> bool {
         let ledger = &self.step.ledger;
         let is_due = |member: &Member| {
             let backlog = member.node.as_ref().and_then(|node| ledger.backlog.get(node));
-            backlog.is_some_and(|it| it.approved && !it.held)
+            // Nodes that cannot be seen are taken to be as they were.
+            let is_fit = !self.facts.sees_nodes || member.fit_for_update().is_ok();
+            is_fit && backlog.is_some_and(|it| it.approved && !it.held)
         };
+        let is_open = |pool: &&Pool| !pool.paused && self.outage(pool).is_ok();
         ledger.permits.iter().any(|permit| permit.update.is_some())
-            || self.facts.pools.iter().filter(|pool| !pool.paused).flat_map(Pool::staying).any(is_due)
+            || self.facts.pools.iter().filter(is_open).flat_map(Pool::staying).any(is_due)
     }
 
     /// An owner waits for the upgrade of its machine. None waits for packages.

@@ -38,6 +38,11 @@ impl<'a> Look<'a> {
         }
         let mut permit = known.unwrap_or_else(|| self.new_permit(pool, member, reason));
         let in_hooks = permit.progress.gated && permit.progress.in_place && permit.reason == reason;
+        if reason == Reason::Packages {
+            // These come first, as no run is opened for a Node that fails them.
+            self.outage(pool)?;
+            member.fit_for_update()?;
+        }
         let terms = self.may_roll(request, &permit, in_hooks)?;
         let wanted = self.new_update(request)?;
         if !in_hooks && !self.spec.gates.is_empty() {
@@ -114,7 +119,7 @@ impl<'a> Look<'a> {
         })
     }
 
-    fn outage(&self, pool: &Pool) -> Result<bool, Blocker> {
+    pub(super) fn outage(&self, pool: &Pool) -> Result<bool, Blocker> {
         let size = pool.replicas.min(pool.staying().count());
         Ok(pool.control_plane && in_place::outage(self.spec, &pool.title, size)?.is_some())
     }
@@ -160,7 +165,7 @@ impl<'a> Look<'a> {
 }
 
 impl Member {
-    fn fit_for_update(&self) -> Result<&NodeFacts, Blocker> {
+    pub(super) fn fit_for_update(&self) -> Result<&NodeFacts, Blocker> {
         let unfit = |code, message, remedy| Err(Blocker::new(code, self.title(), message, remedy));
         match &self.node_facts {
             Some(node) if !node.checked => unfit(
