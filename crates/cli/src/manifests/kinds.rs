@@ -182,17 +182,32 @@ pub(super) fn resembles_ours(api_version: Option<&str>, kind: Option<&str>) -> b
 /// Why an object of no known kind seems meant as one. Passing over it would leave machines out of the plan.
 pub(super) fn misnamed(object: &Value) -> Option<Mistake> {
     let ((group, _), kind) = (group_and_version(object), object["kind"].as_str()?);
-    let meant = closest(kind, KINDS.iter().map(|known| &*known.resource.kind))?;
+    let Some(meant) = closest(kind, KINDS.iter().map(|known| &*known.resource.kind)) else {
+        return impossible(group, kind);
+    };
     let ApiResource { group: home, api_version, .. } =
         &KINDS.iter().find(|known| known.resource.kind == meant)?.resource;
     if kind != meant {
         let cause = format!("{group} has no kind {kind:?}");
         return (group == home)
-            .then(|| Mistake::new("kind", cause, format!("write {meant}, if that was meant")));
+            .then(|| Mistake::new("kind", cause, format!("write {meant}, if that was meant")))
+            .or_else(|| impossible(group, kind));
     }
     // Other projects have a Cluster, a Machine and an IPPool too, and Cluster API has its own IPAddress.
     let astray = group.is_empty() || is_our_group(group) || closest(group, [&**home]).is_some();
     let cause = format!("{} has no kind {kind}", object["apiVersion"]);
     (astray && group != "ipam.cluster.x-k8s.io")
         .then(|| Mistake::new("apiVersion", cause, format!("write {api_version}")))
+}
+
+/// Other providers add kinds to Cluster API's groups, but none to refit's, and none that is not an ASCII word.
+fn impossible(group: &str, kind: &str) -> Option<Mistake> {
+    let remedy = if group == UpgradePolicy::api_resource().group {
+        "write ClusterUpgrade or UpgradePolicy"
+    } else if is_our_group(group) && !kind.chars().all(|it| it.is_ascii_alphanumeric() || it == '-') {
+        "write it in ASCII letters and digits"
+    } else {
+        return None;
+    };
+    Some(Mistake::new("kind", format!("{group} has no kind {kind:?}"), remedy))
 }

@@ -87,6 +87,18 @@ fn mistakes_in_a_policy_are_told_by_line_and_field() {
 }
 
 #[test]
+fn a_kind_that_cannot_exist_is_not_passed_over() {
+    for (text, remedy) in [
+        (edit(POLICY, "UpgradePolicy", "MaintenanceRules"), "write ClusterUpgrade or UpgradePolicy"),
+        (edit(POLICY, "UpgradePolicy", "Machines"), "write ClusterUpgrade or UpgradePolicy"),
+        (edit(super::CLUSTER, "kind: MachineDeployment", "kind: Ｍａｃｈｉｎｅ"), "in ASCII letters"),
+    ] {
+        let error = Desk::new().with("odd.yaml", text).plan("--from odd.yaml").error();
+        assert!(error.starts_with("error: odd.yaml:") && error.contains(remedy), "{error}");
+    }
+}
+
+#[test]
 fn a_policy_that_cannot_be_followed_blocks() {
     let mut stored = with_spec(json!({"budget": 0}));
     stored["metadata"]["uid"] = "1".into();
