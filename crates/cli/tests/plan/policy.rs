@@ -91,7 +91,7 @@ fn a_kind_that_cannot_exist_is_not_passed_over() {
     for (text, remedy) in [
         (edit(POLICY, "UpgradePolicy", "MaintenanceRules"), "write ClusterUpgrade or UpgradePolicy"),
         (edit(POLICY, "UpgradePolicy", "Machines"), "write ClusterUpgrade or UpgradePolicy"),
-        (edit(super::CLUSTER, "kind: MachineDeployment", "kind: Ｍａｃｈｉｎｅ"), "in ASCII letters"),
+        (edit(CLUSTER, "kind: MachineDeployment", "kind: Ｍａｃｈｉｎｅ"), "in ASCII letters"),
     ] {
         let error = Desk::new().with("odd.yaml", text).plan("--from odd.yaml").error();
         assert!(error.starts_with("error: odd.yaml:") && error.contains(remedy), "{error}");
