@@ -11,6 +11,7 @@ use refit_e2e::runner::Scenario;
 use refit_e2e::scenario;
 use refit_e2e::wait::retry;
 use refit_planner::Code;
+use refit_planner::policy::Ledger;
 use serde_json::json;
 
 use crate::health::{check_health, is_replaced};
@@ -74,6 +75,8 @@ async fn b17_policy_keeps_local_data_from_a_direct_edit_and_from_remediation(bed
         waits_for_leave_to_wipe(&bed, "disk-1", Code::LocalData, edit),
     )
     .await?;
+    // Until then the worker counts as new, and its failure would halt the rollout.
+    bed.ledger_is("the run has ended", Ledger::is_at_rest).await?;
     let condemn =
         async |machine: &str| annotate(&bed, machine, annotation::REMEDIATE_MACHINE, Some("")).await;
     replaces(
