@@ -47,6 +47,9 @@ pub struct State<'a> {
     pub machine: &'a Machine,
     /// False when there is no Node, or when the whole cluster is going and its Nodes do not matter.
     pub has_node: bool,
+    /// A restore awaits its new machine. That may have this one's host, and run kubeadm under this one's Node.
+    /// The restore deletes the Nodes that are left.
+    pub restoring: bool,
     pub drained: bool,
     pub volumes_detached: bool,
     pub infrastructure: Part,
@@ -115,7 +118,7 @@ pub fn plan(state: &State<'_>) -> Step {
     if state.config != Part::Gone {
         return Step::DeleteConfig;
     }
-    if state.has_node {
+    if state.has_node && !state.restoring {
         let deleted = machine.metadata.deletion_timestamp.as_ref().map_or(now, |time| time.0);
         let limit =
             limits.node_deletion_timeout_seconds.or(Some(MachineDeletion::DEFAULT_NODE_DELETION_SECONDS));
@@ -157,6 +160,7 @@ mod tests {
         State {
             machine,
             has_node: true,
+            restoring: false,
             drained: false,
             volumes_detached: false,
             infrastructure,
@@ -176,6 +180,15 @@ mod tests {
         assert_eq!(plan(&state), Step::DeleteInfrastructure);
         (state.infrastructure, state.config) = (Part::Gone, Part::Gone);
         assert_eq!(plan(&state), Step::DeleteNode { best_effort: false });
+    }
+
+    #[test]
+    fn a_node_is_left_to_a_restore_that_awaits_its_new_machine() {
+        let mut machine = Machine::default();
+        machine.spec.deletion.node_deletion_timeout_seconds = Some(0);
+        let state = State { restoring: true, ..fresh(&machine) };
+        assert_eq!(plan(&state), Step::Drain { until: None });
+        assert_eq!(plan(&State { infrastructure: Part::Gone, config: Part::Gone, ..state }), Step::Finish);
     }
 
     #[test]

@@ -31,6 +31,9 @@ async fn restore_brings_back_a_destroyed_control_plane_with_no_spare(bed: Bed) -
         .create_cluster_with(Shape::new(3, 1, 0), |manifests| {
             let commands = &mut manifests.control_plane["spec"]["kubeadmConfigSpec"]["preKubeadmCommands"];
             commands.as_array_mut().into_iter().for_each(|commands| commands.push(ETCDCTL_IN_IMAGE.into()));
+            // So the wiped host's Machine would still be after its Node when the new one runs kubeadm.
+            manifests.control_plane["spec"]["machineTemplate"]["spec"]["deletion"]["nodeDeletionTimeoutSeconds"] =
+                0.into();
         })
         .await?;
     let (site, hosts) = (Site::new(&bed).await?, control_plane_hosts(&before));

@@ -1,5 +1,6 @@
 //! Standing back from a cluster that is being restored.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use kube::runtime::controller::Action;
@@ -17,8 +18,18 @@ pub fn after_restore() -> Action {
 impl Reader<'_> {
     /// While this is `Some`, Nodes and hosts are the restore's, and tell nothing of their Machines' health.
     pub async fn restoring(self, cluster: &Cluster) -> Result<Option<Blocker>> {
+        Ok(self.restorable(cluster).await?.and_then(|control_plane| restore::under_way(&control_plane)))
+    }
+
+    pub async fn restore_awaits_answer(self, cluster: &Cluster) -> Result<bool> {
+        Ok(self
+            .restorable(cluster)
+            .await?
+            .is_some_and(|control_plane| restore::awaits_answer(&control_plane)))
+    }
+
+    async fn restorable(self, cluster: &Cluster) -> Result<Option<Arc<KubeadmControlPlane>>> {
         let Some(reference) = &cluster.spec.control_plane_ref else { return Ok(None) };
-        let control_plane = self.follow::<KubeadmControlPlane>(cluster, reference).await?;
-        Ok(control_plane.ok().and_then(|control_plane| restore::under_way(&control_plane)))
+        Ok(self.follow(cluster, reference).await?.ok())
     }
 }

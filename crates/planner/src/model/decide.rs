@@ -178,6 +178,7 @@ impl World {
         let state = deletion::State {
             machine: &self.deleted(seen),
             has_node: seen.node.is_some(),
+            restoring: false,
             drained: stage >= Deletion::Drained,
             volumes_detached: true,
             infrastructure,

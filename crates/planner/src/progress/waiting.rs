@@ -208,6 +208,7 @@ impl Witness<'_> {
         let state = deletion::State {
             machine,
             has_node: true,
+            restoring: false,
             drained: true,
             volumes_detached: true,
             infrastructure: Part::Present,

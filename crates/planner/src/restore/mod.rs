@@ -20,7 +20,7 @@ use refit_api::host::HostState;
 use refit_api::keys::annotation;
 
 pub use self::outlook::{Fate, Outlook, Seat, Wish, bump, control_plane, restorable, suits};
-pub use self::record::{POWER_OFF_PREFIX, Phase, Restore, Snapshot, power_off_key, under_way};
+pub use self::record::{POWER_OFF_PREFIX, Phase, Restore, Snapshot, awaits_answer, power_off_key, under_way};
 use crate::host::{self, Host};
 use crate::inventory::title;
 use crate::{Blocker, Code, Health};

@@ -100,6 +100,11 @@ pub fn power_off_key(control_plane: &KubeadmControlPlane) -> String {
     format!("{POWER_OFF_PREFIX}{:08x}", keys::fnv1a(control_plane.name_any().as_bytes()))
 }
 
+/// Whether a restore has begun, and its new machine has yet to answer.
+pub fn awaits_answer(control_plane: &KubeadmControlPlane) -> bool {
+    matches!(Restore::of(control_plane), Ok(Some(Restore { phase: Phase::Accepted, .. })))
+}
+
 /// Why health checks, reboots, policies and upgrades leave the cluster alone. A mere request holds nothing,
 /// as no controller may ever take it up.
 pub fn under_way(control_plane: &KubeadmControlPlane) -> Option<Blocker> {

@@ -48,6 +48,10 @@ async fn run(ctx: &Context, seen: &Seen) -> Result<Option<Halt>> {
         machine,
         has_node: matches!(seen.link, Link::Found(..) | Link::Unknown(_))
             && cluster_lives_on(ctx, seen).await?,
+        restoring: match &seen.cluster {
+            Some(cluster) => ctx.cached().restore_awaits_answer(cluster).await?,
+            None => false,
+        },
         drained: false,
         volumes_detached: false,
         infrastructure: part(&seen.parts.infrastructure),
