@@ -28,8 +28,13 @@ use crate::driver::{ConfigDrive, Hardware, Image, ImageLabel, Interface};
 use crate::tools;
 
 /// The Kubernetes versions that lab scenarios may use.
-pub const VERSIONS: [Version; 4] =
-    [Version::new(1, 32, 2), Version::new(1, 32, 3), Version::new(1, 33, 4), Version::new(1, 34, 3)];
+pub const VERSIONS: [Version; 5] = [
+    Version::new(1, 31, 4),
+    Version::new(1, 32, 2),
+    Version::new(1, 32, 3),
+    Version::new(1, 33, 4),
+    Version::new(1, 34, 3),
+];
 
 /// The lab has one network, so only one rack may have hosts running at a time.
 pub struct Rack {
