@@ -27,6 +27,14 @@ pub mod label {
     pub const JOB_ROLE: &str = "refit.cluster.x-k8s.io/job-role";
     /// Beside [`JOB_ROLE`]: the name of the hook or gate.
     pub const JOB_FOR: &str = "refit.cluster.x-k8s.io/job-for";
+    /// On a Pod of a cluster that manages itself: `true` if no host can be provisioned without it, or `false`.
+    pub const PROVISIONER: &str = "refit.cluster.x-k8s.io/provisioner";
+    /// On a Lease: the version of the manager that last held it.
+    pub const MANAGER_VERSION: &str = "refit.cluster.x-k8s.io/manager-version";
+    /// On every component of a provider: which one.
+    pub const PROVIDER: &str = "cluster.x-k8s.io/provider";
+    /// With its value. It tells refit's components from upstream's, since both carry [`PROVIDER`].
+    pub const REFIT: (&str, &str) = ("app.kubernetes.io/name", "refit");
 
     /// On a Node, from `refit-agent update` like those below: its operating system, such as `debian-13`.
     pub const OS_RELEASE: &str = "refit.cluster.x-k8s.io/os-release";
@@ -189,6 +197,9 @@ pub mod annotation {
     /// Internal. On a worker that is upgraded in place: the MachineSet that it then belongs in.
     #[doc(hidden)]
     pub const BOUND_FOR: &str = "internal.refit.cluster.x-k8s.io/bound-for";
+    /// Internal. On a Lease: the holder that wrote its version label. Upstream's controllers leave both in place.
+    #[doc(hidden)]
+    pub const LABELLED_BY: &str = "internal.refit.cluster.x-k8s.io/labelled-by";
     /// Internal. On the updater's DaemonSet: a digest of the spec that refit gave it.
     #[doc(hidden)]
     pub const SPEC_DIGEST: &str = "internal.refit.cluster.x-k8s.io/spec-digest";

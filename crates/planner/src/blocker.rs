@@ -84,6 +84,8 @@ pub enum Code {
     EtcdTooOld,
     ApiRemoved,
     ApiOutage,
+    ProvisionerStranded,
+    SnapshotsAtRisk,
     NotChecked,
     // A ClusterUpgrade.
     ReferenceChanged,
@@ -115,6 +117,11 @@ pub enum Code {
     UpdateStuck,
     UpdateFailed,
     ReimageNeeded,
+    // An installation of refit itself.
+    RoleTaken,
+    CrdIncompatible,
+    InstallConflict,
+    ManagerNotReady,
     // A restore.
     Restoring,
     RestoreFailed,
@@ -160,7 +167,16 @@ impl Code {
     /// Whether an operator may let a plan go on in spite of it. These are about data and clients, which
     /// refit cannot judge, or about what it may have seen wrongly. Quorum and skew are never among them.
     pub fn can_be_acknowledged(self) -> bool {
-        matches!(self, Self::LocalData | Self::DisruptionBudget | Self::ApiRemoved | Self::ImageUnavailable)
+        use Code::*;
+        matches!(
+            self,
+            LocalData
+                | DisruptionBudget
+                | ApiRemoved
+                | ImageUnavailable
+                | ProvisionerStranded
+                | SnapshotsAtRisk
+        )
     }
 }
 

@@ -72,16 +72,18 @@ pub fn due<P>(pods: Vec<(P, (Fate, i32))>) -> impl Iterator<Item = (P, Fate)> {
 
 /// Whether Kubernetes takes the pod from a Node that has the out-of-service taint.
 pub fn yields_to_out_of_service(pod: &Pod) -> bool {
-    let unset_or = |field: &Option<String>, wanted: &str| {
-        field.as_deref().is_none_or(|it| it.is_empty() || it == wanted)
-    };
     let mut tolerations = pod.spec.iter().flat_map(|spec| spec.tolerations.iter().flatten());
     let tolerates = tolerations.any(|it| {
-        unset_or(&it.key, taint::OUT_OF_SERVICE)
-            && unset_or(&it.effect, "NoExecute")
+        is_unset_or(&it.key, taint::OUT_OF_SERVICE)
+            && is_unset_or(&it.effect, "NoExecute")
             && it.toleration_seconds.is_none()
     });
     !is_mirror(pod) && (!tolerates || pod.metadata.deletion_timestamp.is_some())
+}
+
+/// How a toleration's key and effect match a taint's.
+pub(crate) fn is_unset_or(field: &Option<String>, wanted: &str) -> bool {
+    field.as_deref().is_none_or(|it| it.is_empty() || it == wanted)
 }
 
 /// The namespace and name of each PersistentVolumeClaim that the pod mounts.

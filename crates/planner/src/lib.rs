@@ -37,6 +37,7 @@ pub mod restore;
 pub mod revision;
 pub mod skew;
 pub mod steer;
+pub mod succession;
 pub mod upgrade;
 pub mod words;
 

@@ -8,8 +8,9 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeSpec, Pod, PodSpec};
 use kube::api::ListParams;
 use kube::{Api, Client, Config, Resource, ResourceExt};
+use refit_api::cluster::Cluster;
 use refit_api::keys::label;
-use refit_planner::checks::{Apis, Contents, DeprecatedApi};
+use refit_planner::checks::{Apis, Contents, DeprecatedApi, is_provisioner};
 use serde::de::DeserializeOwned;
 
 use crate::connection::{self, Notify};
@@ -55,7 +56,20 @@ impl Visit {
             self.session.list_all(|volume| volume),
         )?;
         let (nodes, daemon_sets) = (self.session.nodes().state(), daemon_sets.into_iter().collect());
-        Ok(Contents { nodes, namespaces, pods, daemon_sets, budgets, volumes })
+        Ok(Contents { nodes, namespaces, pods, daemon_sets, budgets, volumes, provisioners: None })
+    }
+
+    /// The pods that provision its hosts, if this very Cluster is stored in it.
+    pub async fn provisioners(&self, cluster: &Cluster) -> Result<Option<Vec<Pod>>, Error> {
+        let namespace = cluster.namespace().unwrap_or_default();
+        let api = Api::<Cluster>::namespaced(self.session.client().clone(), &namespace);
+        let stored =
+            call("look for its own Cluster in it", api.get_metadata_opt(&cluster.name_any())).await?;
+        if stored.is_none_or(|stored| stored.uid() != cluster.uid()) {
+            return Ok(None);
+        }
+        let pods = self.session.list_all(|pod: Pod| is_provisioner(&pod).then(|| Box::new(pod))).await?;
+        Ok(Some(pods.into_iter().flatten().map(|pod| *pod).collect()))
     }
 
     /// Asks every API server, since clients in the cluster are spread over them all.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client, ResourceExt};
 use refit_kubeadm::certificates::KeyPair;
-use refit_planner::checks::{Etcd, Fact, Facts, Gap};
+use refit_planner::checks::{Contents, Etcd, Fact, Facts, Gap};
 use refit_planner::control_plane::Vip;
 use refit_planner::forecast::Holders;
 use refit_planner::inventory::Inventory;
@@ -28,7 +28,12 @@ pub async fn facts(client: &Client, namespace: &str, inventory: &Inventory, apis
             false => Ok(Default::default()),
         }
     };
-    let (contents, etcd, apis) = tokio::join!(visit.contents(), etcd(&secrets, &visit, inventory), apis);
+    let contents = async {
+        let (contents, provisioners) =
+            tokio::try_join!(visit.contents(), visit.provisioners(&inventory.cluster))?;
+        Ok(Contents { provisioners, ..contents })
+    };
+    let (contents, etcd, apis) = tokio::join!(contents, etcd(&secrets, &visit, inventory), apis);
 
     let machine_of = |node: &str| {
         let mut machines = inventory.machines.values();

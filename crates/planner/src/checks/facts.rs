@@ -102,6 +102,8 @@ pub struct Contents {
     pub daemon_sets: BTreeSet<(String, String)>,
     pub budgets: Vec<PodDisruptionBudget>,
     pub volumes: Vec<PersistentVolume>,
+    /// If it is its own management cluster: the pods that provision its hosts, with their whole specs.
+    pub provisioners: Option<Vec<Pod>>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -15,6 +15,8 @@ mod interfaces;
 mod itinerary;
 mod local_data;
 mod policy;
+mod provisioner;
+mod snapshots;
 mod versions;
 mod volumes;
 
@@ -27,6 +29,7 @@ pub(crate) use self::etcd_version::etcd_for_restore;
 pub use self::facts::{Apis, Contents, Etcd, Fact, Facts, Gap, Images, Wanted};
 use self::itinerary::Itinerary;
 pub use self::local_data::{Disks, accepts_loss};
+pub use self::provisioner::is_provisioner;
 use crate::forecast::{self, Forecast, Holders};
 pub use crate::host::holds_data;
 use crate::inventory::Inventory;
@@ -56,6 +59,8 @@ pub fn run(inventory: &Inventory, stages: &[Stage], forecast: &Forecast, facts: 
             images::check,
             budgets::check,
             local_data::check,
+            provisioner::check,
+            snapshots::check,
             etcd::check,
             etcd_version::check,
             apis::check_removals,

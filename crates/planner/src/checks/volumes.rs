@@ -12,6 +12,25 @@ const HOSTNAME: &str = "kubernetes.io/hostname";
 
 /// The bound volumes on each Node's disks, each with its claim.
 pub fn by_node(contents: &Contents) -> BTreeMap<String, Vec<String>> {
+    let mut volumes = BTreeMap::<_, Vec<_>>::new();
+    for Local { node, volume, claim: (namespace, claim) } in local(contents) {
+        volumes
+            .entry(node)
+            .or_default()
+            .push(format!("{volume} (claim {}/{claim})", namespace.unwrap_or_default()));
+    }
+    volumes
+}
+
+/// A bound volume on a Node's disks.
+pub struct Local {
+    pub node: String,
+    pub volume: String,
+    /// Its namespace and name.
+    pub claim: (Option<String>, String),
+}
+
+pub fn local(contents: &Contents) -> Vec<Local> {
     let mut mounted = BTreeMap::<_, Vec<_>>::new();
     for pod in &contents.pods {
         for claim in drain::claims(pod) {
@@ -21,7 +40,7 @@ pub fn by_node(contents: &Contents) -> BTreeMap<String, Vec<String>> {
                 .extend(pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref()));
         }
     }
-    let mut volumes = BTreeMap::<_, Vec<_>>::new();
+    let mut volumes = Vec::new();
     for volume in contents.volumes.iter().filter(|volume| is_bound(volume)) {
         let Some((spec, claim)) = volume.spec.as_ref().and_then(|it| Some((it, it.claim_ref.clone()?)))
         else {
@@ -39,9 +58,7 @@ pub fn by_node(contents: &Contents) -> BTreeMap<String, Vec<String>> {
             None => on_disk && mounted.get(&claim).is_some_and(|on| on.contains(&&node.name_any())),
         };
         for node in contents.nodes.iter().filter(|node| holds(node)) {
-            let namespace = claim.0.as_deref().unwrap_or_default();
-            let text = format!("{} (claim {namespace}/{})", volume.name_any(), claim.1);
-            volumes.entry(node.name_any()).or_default().push(text);
+            volumes.push(Local { node: node.name_any(), volume: volume.name_any(), claim: claim.clone() });
         }
     }
     volumes
@@ -61,7 +78,7 @@ fn requirements<'a>(
     labels.chain(term.match_fields.iter().flatten().map(|it| (it, node.metadata.name.as_ref())))
 }
 
-fn selects(term: &NodeSelectorTerm, node: &Node) -> bool {
+pub fn selects(term: &NodeSelectorTerm, node: &Node) -> bool {
     let met = |(wanted, value): (&NodeSelectorRequirement, Option<&String>)| {
         let listed = wanted.values.iter().flatten().any(|listed| Some(listed) == value);
         match wanted.operator.as_str() {

@@ -13,7 +13,7 @@ mod pool;
 mod present;
 mod rack;
 mod seats;
-mod sets;
+pub(crate) mod sets;
 mod site;
 mod times;
 mod warden;

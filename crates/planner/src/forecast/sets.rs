@@ -10,10 +10,10 @@ use refit_api::keys::{annotation, label, label_value};
 use super::present::owner_name;
 use crate::inventory::Inventory;
 
-pub(super) type Sets<'a> = Vec<(MachineSet, Vec<&'a Machine>)>;
+pub(crate) type Sets<'a> = Vec<(MachineSet, Vec<&'a Machine>)>;
 
 /// The sets of each MachineDeployment, by its name, and the workers that belong to none.
-pub(super) fn sort(inventory: &Inventory) -> (BTreeMap<String, Sets<'_>>, Vec<&Machine>) {
+pub(crate) fn sort(inventory: &Inventory) -> (BTreeMap<String, Sets<'_>>, Vec<&Machine>) {
     let mut by_set = BTreeMap::<_, Vec<&Machine>>::new();
     for machine in inventory.machines.values().filter(|machine| !machine.is_control_plane()) {
         let labelled = |key| machine.labels().get(key).map(String::as_str);

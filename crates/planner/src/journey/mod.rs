@@ -21,7 +21,7 @@ pub(crate) use self::check::admissible;
 use self::edits::Edits;
 use self::image::Images;
 pub(crate) use self::normal::{changes_spec, known_part};
-pub use self::ownership::managed_elsewhere;
+pub use self::ownership::{deploying_tool, managed_elsewhere};
 pub use self::template::same_template;
 pub(crate) use self::template::{TEMPLATE_KINDS, references};
 use crate::inventory::Inventory;

@@ -34,19 +34,26 @@ pub fn managed_elsewhere(inventory: &Inventory, stages: &[Stage]) -> Vec<Blocker
 }
 
 fn manager(owner: &Value) -> Option<(&'static str, &'static str)> {
-    let metadata = &owner["metadata"];
-    let mark = |key: &str| metadata["labels"].get(key).or(metadata["annotations"].get(key));
-    if mark(TOPOLOGY_OWNED).is_some() {
+    if mark(owner, TOPOLOGY_OWNED).is_some() {
         return Some(("a ClusterClass", "edit the Cluster's spec.topology instead, one minor at a time"));
     }
-    if mark(FLUX_RECONCILE).is_some_and(|value| value == "disabled") {
+    Some((deploying_tool(owner)?, "commit the edited manifests to its source instead, one stage at a time"))
+}
+
+/// The tool that applies an object from a source of its own.
+pub fn deploying_tool(object: &Value) -> Option<&'static str> {
+    if mark(object, FLUX_RECONCILE).is_some_and(|value| value == "disabled") {
         return None;
     }
-    let mut writers = metadata["managedFields"].as_array().into_iter().flatten();
-    let marked =
-        TOOLS.iter().find(|(_, keys)| keys.iter().any(|key| mark(key).is_some())).map(|(tool, _)| *tool);
-    let tool = marked.or(writers.any(|entry| entry["manager"] == ARGO_FIELD_MANAGER).then_some("Argo CD"))?;
-    Some((tool, "commit the edited manifests to its source instead, one stage at a time"))
+    let mut writers = object["metadata"]["managedFields"].as_array().into_iter().flatten();
+    let marked = TOOLS.iter().find(|(_, keys)| keys.iter().any(|key| mark(object, key).is_some()));
+    marked
+        .map(|(tool, _)| *tool)
+        .or(writers.any(|it| it["manager"] == ARGO_FIELD_MANAGER).then_some("Argo CD"))
+}
+
+fn mark<'a>(object: &'a Value, key: &str) -> Option<&'a Value> {
+    object["metadata"]["labels"].get(key).or(object["metadata"]["annotations"].get(key))
 }
 
 /// Takes the tools' marks off a copy, which they would otherwise prune as something that they no longer want.

@@ -11,4 +11,5 @@ mod images;
 mod local_data;
 mod plans;
 mod policies;
+mod self_managed;
 mod versions;
