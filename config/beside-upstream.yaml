@@ -1365,6 +1365,7 @@ kind: Deployment
 metadata:
   labels:
     app.kubernetes.io/name: refit
+    app.kubernetes.io/version: v0.1.0
   name: refit-manager
   namespace: refit-system
 spec:

@@ -8,9 +8,12 @@ use std::time::Duration;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
+use refit_api::Version;
+use refit_api::keys::{annotation, label};
+use strum::VariantArray;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
@@ -31,6 +34,7 @@ pub(super) struct Candidate {
     namespace: String,
     name: &'static str,
     identity: String,
+    version: &'static str,
     /// The last resourceVersion seen, and since when.
     observed: Option<(Option<String>, Instant)>,
 }
@@ -43,7 +47,12 @@ pub(super) struct Term {
 }
 
 impl Candidate {
-    pub(super) fn new(ctx: &Context, role: Role, chosen_namespace: Option<&str>) -> Self {
+    pub(super) fn new(
+        ctx: &Context,
+        role: Role,
+        chosen_namespace: Option<&str>,
+        version: &'static str,
+    ) -> Self {
         let (usual, name) = role.lease();
         let namespace = chosen_namespace.unwrap_or(usual);
         Self {
@@ -52,6 +61,7 @@ impl Candidate {
             namespace: namespace.into(),
             name,
             identity: ctx.settings.instance.clone(),
+            version,
             observed: None,
         }
     }
@@ -135,6 +145,8 @@ impl Candidate {
         }
         spec.lease_duration_seconds = Some(DURATION_SECONDS);
         spec.renew_time = now;
+        lease.labels_mut().insert(label::MANAGER_VERSION.into(), format!("v{}", self.version));
+        lease.annotations_mut().insert(annotation::LABELLED_BY.into(), self.identity.clone());
         lease
     }
 
@@ -199,6 +211,32 @@ impl Term {
                 tracing::warn!(lease = self.candidate.title(), "cannot release the Lease; it will expire")
             }
         }
+    }
+}
+
+/// The manager that holds a role, as its Lease tells an onlooker.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Holder {
+    pub version: Version,
+    pub role: Role,
+    /// Begins with the name of its pod.
+    pub identity: String,
+}
+
+impl Holder {
+    /// `None` if the Lease is free, or upstream's, or was left by a manager that died.
+    pub fn of(lease: &Lease, now: Timestamp) -> Option<Self> {
+        // An onlooker has only its own clock to go by, so this allows for one that is off.
+        const LONG_DEAD: SignedDuration = SignedDuration::from_mins(5);
+        let renewed = lease.spec.as_ref()?.renew_time.as_ref()?.0;
+        let labeller = lease.annotations().get(annotation::LABELLED_BY)?;
+        let identity =
+            holder(lease).filter(|it| it == labeller && now.duration_since(renewed) < LONG_DEAD)?;
+        Some(Self {
+            version: lease.labels().get(label::MANAGER_VERSION)?.parse().ok()?,
+            role: *Role::VARIANTS.iter().find(|role| role.lease().1 == lease.name_any())?,
+            identity: identity.into(),
+        })
     }
 }
 

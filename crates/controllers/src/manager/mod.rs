@@ -13,8 +13,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use futures::TryFutureExt;
 use futures::future::OptionFuture;
+use futures::{FutureExt, TryFutureExt};
 use kube::Client;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -26,9 +26,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use self::error::Error;
 use self::lease::Candidate;
+pub use self::lease::Holder;
 pub use self::role::Role;
 use self::upstream::Lookout;
-pub(crate) use self::upstream::{OWN_LABEL, PROVIDER_LABEL, Upstream};
+pub(crate) use self::upstream::Upstream;
 use crate::kit::{Context, Metrics, Settings};
 use crate::webhooks::Webhooks;
 
@@ -42,7 +43,10 @@ pub const WEBHOOK_PORT: u16 = 9443;
 const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(20);
 
 pub struct Options {
+    pub version: &'static str,
     pub roles: BTreeSet<Role>,
+    /// Serve the roles' webhooks, and run none of the roles.
+    pub webhooks_only: bool,
     pub settings: Settings,
     pub leader_elect: bool,
     /// One namespace for all Leases, in place of upstream's.
@@ -72,14 +76,14 @@ pub async fn run(
     let client = Client::try_from(config).map_err(|error| Error::Client(error.into()))?;
 
     let mut registry = Registry::default();
-    let build = Info::new([("version", env!("CARGO_PKG_VERSION"))]);
+    let build = Info::new([("version", options.version)]);
     registry.register("refit_build", "The version of refit", build);
     let leading = Family::<[(&str, String); 1], Gauge>::default();
     registry.register("refit_leader", "1 for each role that this replica runs now", leading.clone());
     let metrics = Metrics::register(&mut registry);
     let ctx = Context::new(client.clone(), options.settings.clone(), metrics, shutdown.clone());
     // Beside upstream, the kinds that have webhooks are upstream's to admit.
-    let replaces = options.roles.iter().any(|role| role.upstream().is_some());
+    let replaces = options.roles.iter().any(|role| role.replaces());
     let webhooks = options.webhook_address.filter(|_| replaces).map(|address| {
         let (namespace, name) = (&options.system_namespace, &options.webhook_configuration);
         (address, Webhooks::new(&client, namespace, name, &mut registry))
@@ -109,19 +113,17 @@ pub async fn run(
     started?;
 
     let mut roles = Tasks::new();
-    for &role in &options.roles {
+    for &role in options.roles.iter().filter(|_| !options.webhooks_only) {
         let namespace = options.leader_election_namespace.as_deref();
-        let candidate = options.leader_elect.then(|| Candidate::new(&ctx, role, namespace));
+        let candidate = options.leader_elect.then(|| Candidate::new(&ctx, role, namespace, options.version));
         let gauge = leading.get_or_create_owned(&[("role", role.to_string())]);
         roles.spawn(lead(ctx.clone(), role, candidate, gauge));
     }
+    if options.webhooks_only {
+        roles.spawn(shutdown.clone().cancelled_owned().map(Ok));
+    }
     ready.store(true, Ordering::Relaxed);
-    tracing::info!(
-        version = env!("CARGO_PKG_VERSION"),
-        instance = options.settings.instance,
-        server,
-        "ready"
-    );
+    tracing::info!(version = options.version, instance = options.settings.instance, server, "ready");
 
     let overdue = async {
         shutdown.cancelled().await;

@@ -6,17 +6,13 @@ use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::{Api, Client, Resource, ResourceExt};
+use refit_api::keys::label;
 use refit_api::upgrade::ClusterUpgrade;
 use strum::VariantArray;
 use tokio::time::{sleep, timeout};
 
 use super::Role;
 use crate::kit::call;
-
-/// On every component of a provider.
-pub(crate) const PROVIDER_LABEL: &str = "cluster.x-k8s.io/provider";
-/// Tells refit's pods from upstream's, since both carry the same provider label.
-pub(crate) const OWN_LABEL: (&str, &str) = ("app.kubernetes.io/name", "refit");
 
 const NOT_ENDED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 /// A watch whose API server has vanished shows no error, so none is believed for longer than this.
@@ -26,7 +22,7 @@ const PAUSE: Duration = Duration::from_secs(1);
 /// A controller as clusterctl installs it.
 #[derive(Clone, Copy)]
 pub(crate) struct Upstream {
-    /// The value of [`PROVIDER_LABEL`].
+    /// The value of [`label::PROVIDER`].
     pub provider: &'static str,
     pub namespace: &'static str,
     pub deployment: &'static str,
@@ -85,17 +81,22 @@ impl Role {
         })
     }
 
-    pub(crate) fn defines(self, group: &str) -> bool {
+    /// Whether it stands in for one of upstream's controllers, and so serves webhooks.
+    pub fn replaces(self) -> bool {
+        self.upstream().is_some()
+    }
+
+    pub fn defines(self, group: &str) -> bool {
         self.upstream()
             .map_or(ClusterUpgrade::group(&()) == group, |upstream| upstream.groups.contains(&group))
     }
 
     /// The clusterctl provider that it comes with.
-    pub(crate) fn provider(self) -> &'static str {
+    pub fn provider(self) -> &'static str {
         self.upstream().map_or_else(|| Self::Core.provider(), |upstream| upstream.provider)
     }
 
-    pub(crate) fn defining(group: &str) -> Option<Self> {
+    pub fn defining(group: &str) -> Option<Self> {
         Self::VARIANTS.iter().copied().find(|role| role.defines(group))
     }
 }
@@ -112,8 +113,8 @@ pub(super) struct Lookout {
 
 impl Lookout {
     pub(super) fn new(client: &Client, role: Role) -> Option<Self> {
-        let (Upstream { provider, namespace, elects, .. }, (key, own)) = (role.upstream()?, OWN_LABEL);
-        let selector = format!("{PROVIDER_LABEL}={provider},{key}!={own}");
+        let (Upstream { provider, namespace, elects, .. }, (key, own)) = (role.upstream()?, label::REFIT);
+        let selector = format!("{}={provider},{key}!={own}", label::PROVIDER);
         // Upstream keeps its Lease in the namespace of its pod.
         let fields =
             if elects { format!("{NOT_ENDED},metadata.namespace!={namespace}") } else { NOT_ENDED.into() };

@@ -2,11 +2,12 @@
 
 use kube::Resource;
 use refit_api::cluster::Cluster;
+use refit_api::keys::label;
 use serde_json::{Value, json};
 
 use super::installation::Installation;
 use super::{Manifest, deployment, labels, rbac, webhooks};
-use crate::manager::{PROVIDER_LABEL, Role};
+use crate::manager::Role;
 
 /// `clusterctl move` sees only the kinds whose CRDs have this.
 const MANAGED: &str = "clusterctl.cluster.x-k8s.io";
@@ -27,25 +28,10 @@ pub(super) fn provider(role: Role) -> Option<Manifest> {
     ))
 }
 
-/// All that the `upgrade` role needs where upstream's providers run, in one file.
-pub(super) fn beside_upstream(crds: &[Manifest]) -> Manifest {
-    let all = crds.iter().flat_map(|(_, crds)| crds);
-    let own =
-        all.filter(|crd| crd["spec"]["group"].as_str().is_some_and(|group| Role::Upgrade.defines(group)));
-    let mut objects: Vec<_> = own.cloned().collect();
-    for labels in objects.iter_mut().filter_map(|crd| crd["metadata"]["labels"].as_object_mut()) {
-        // It is no part of upstream's core, and must not go with that.
-        labels.remove(PROVIDER_LABEL);
-    }
-    let parts = [rbac::manifests(Installation::Beside), deployment::manifests(Installation::Beside)];
-    objects.extend(parts.into_iter().flatten().flat_map(|(_, objects)| objects));
-    ("beside-upstream.yaml".into(), objects)
-}
-
 /// Says whose a CRD is, and how its objects move.
 pub(super) fn mark(crd: &mut Value) {
     let role = crd["spec"]["group"].as_str().and_then(Role::defining);
-    crd["metadata"]["labels"][PROVIDER_LABEL] = json!(role.map(Role::provider));
+    crd["metadata"]["labels"][label::PROVIDER] = json!(role.map(Role::provider));
     crd["metadata"]["labels"][MANAGED] = "".into();
     match crd["spec"]["names"]["kind"].as_str() {
         // clusterctl takes "data" for its own plural.

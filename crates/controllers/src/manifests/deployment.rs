@@ -1,21 +1,22 @@
 //! The manager's Deployment, and what keeps its webhooks reachable.
 
 use serde_json::{Value, json};
+use strum::VariantArray;
 
-use super::Manifest;
 use super::installation::Installation;
+use super::{Manifest, VERSION_LABEL};
 use crate::manager::{HEALTH_PORT, METRICS_PORT, Role, WEBHOOK_PORT};
 
 pub(super) fn manifests(installation: Installation) -> Vec<Manifest> {
     let pods = match installation {
-        // On different Nodes, since refit may be draining the Node that it runs on.
-        Installation::Alone => vec![deployment(installation, 2), disruption_budget(installation)],
-        // As many as upstream's provider has.
-        Installation::Provider(..) => vec![deployment(installation, 1)],
-        // It serves no webhook, and any pod can carry on where the last one was.
-        Installation::Beside => {
+        // Any pod can carry on where the last one was.
+        _ if !installation.has_webhooks() => {
             return vec![("manager/deployment.yaml".into(), vec![deployment(installation, 1)])];
         }
+        // On different Nodes, since refit may be draining the Node that it runs on.
+        Installation::Own(_) => vec![deployment(installation, 2), disruption_budget(installation)],
+        // As many as upstream's provider has.
+        Installation::Provider(..) => vec![deployment(installation, 1)],
     };
     vec![
         ("manager/deployment.yaml".into(), pods),
@@ -52,6 +53,9 @@ fn deployment(installation: Installation, replicas: u32) -> Value {
             },
         },
     });
+    if let Installation::Own(_) = installation {
+        deployment["metadata"]["labels"][VERSION_LABEL] = concat!("v", env!("CARGO_PKG_VERSION")).into();
+    }
     if installation.roles().contains(&Role::Upgrade) {
         // A snapshot passes through files, since etcd's database would not fit in memory.
         let pod = &mut deployment["spec"]["template"]["spec"];
@@ -94,7 +98,7 @@ fn container(installation: Installation) -> Value {
 fn arguments(installation: Installation) -> Vec<String> {
     let mut arguments =
         ["manager", "--log-format=json", "--system-namespace=$(POD_NAMESPACE)"].map(String::from).to_vec();
-    if !matches!(installation, Installation::Alone) {
+    if installation.roles() != Role::VARIANTS {
         let roles: Vec<_> = installation.roles().iter().map(Role::to_string).collect();
         arguments.push(format!("--roles={}", roles.join(",")));
     }

@@ -30,7 +30,7 @@ use serde_json::{Value, json};
 use super::installation::Installation;
 use super::{Manifest, served_kinds};
 use crate::manager::Role;
-use crate::snapshot;
+use crate::{snapshot, webhooks};
 
 const READ: &[&str] = &["get", "list", "watch"];
 const ADD: &[&str] = &["get", "list", "watch", "create"];
@@ -45,9 +45,8 @@ pub(super) fn manifests(installation: Installation) -> Vec<Manifest> {
         json!({ "apiVersion": "v1", "kind": "ServiceAccount", "metadata": installation.local_metadata(&installation.account()) }),
     ];
     let job = match installation {
-        Installation::Alone => Some("webhooks".into()),
+        Installation::Own(_) => installation.has_webhooks().then(|| "webhooks".into()),
         Installation::Provider(role, _) => Some(format!("{role}-webhooks")),
-        Installation::Beside => None,
     };
     let mut manifests = vec![("rbac/account.yaml".into(), account)];
     manifests.extend(job.map(|job| {
@@ -66,7 +65,7 @@ pub(super) fn manifests(installation: Installation) -> Vec<Manifest> {
 
 /// The custom kinds that a role cannot work without: those that it has a right to. But without the
 /// CRD of policies there are just none.
-pub(crate) fn kinds_used_by(role: Role) -> Vec<ApiResource> {
+pub fn kinds_used_by(role: Role) -> Vec<ApiResource> {
     let rules = role_rules(role);
     let has =
         |list: &Option<Vec<String>>, item: &String| list.as_ref().is_some_and(|list| list.contains(item));
@@ -247,9 +246,9 @@ fn certificate_rules(installation: Installation) -> Vec<PolicyRule> {
     let keep = may::<Secret>(&["get", "list", "watch", "update"]);
     let keep = match installation {
         // The namespace is refit's own, and each --webhook-configuration has a Secret there.
-        Installation::Alone | Installation::Beside => keep,
+        Installation::Own(_) => keep,
         Installation::Provider(..) => {
-            named(keep, [format!("{}-webhook-certificate", installation.configuration())])
+            named(keep, [webhooks::certificate_secret(&installation.configuration())])
         }
     };
     vec![may::<Secret>(&["create"]), keep]

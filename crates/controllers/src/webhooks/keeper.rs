@@ -55,6 +55,11 @@ impl Error {
     }
 }
 
+/// The name of the Secret that holds the certificate of these webhook configurations.
+pub fn certificate_secret(configuration: &str) -> String {
+    format!("{configuration}-webhook-certificate")
+}
+
 pub(super) struct Keeper {
     secrets: Api<Secret>,
     secret: String,
@@ -74,7 +79,7 @@ impl Keeper {
         ];
         Self {
             secrets: Api::namespaced(client.clone(), namespace),
-            secret: format!("{configuration}-webhook-certificate"),
+            secret: certificate_secret(configuration),
             configurations: kinds
                 .map(|kind| (format!("{}/{configuration}", kind.kind), Api::all_with(client.clone(), &kind))),
             configuration: configuration.into(),

@@ -5,6 +5,7 @@ mod control_plane;
 mod convert;
 mod definitions;
 mod keeper;
+mod kinds;
 mod patch;
 mod policy;
 mod review;
@@ -23,8 +24,9 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
-pub use self::keeper::Error;
 use self::keeper::Keeper;
+pub use self::keeper::{Error, certificate_secret};
+pub use self::kinds::{Judgement, judge};
 pub use self::patch::additions;
 use self::review::Reviewer;
 

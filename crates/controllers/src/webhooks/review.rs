@@ -12,19 +12,10 @@ use kube::{Client, Resource, ResourceExt};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use refit_api::admission::{self, Admit, Verdict};
-use refit_api::bootstrap::{KubeadmConfig, KubeadmConfigTemplate};
-use refit_api::cluster::{
-    Cluster, Machine, MachineDeployment, MachineDrainRule, MachineHealthCheck, MachineSet,
-};
 use refit_api::control_plane::KubeadmControlPlane;
-use refit_api::ipam::{IpAddress, IpClaim, IpPool, contract};
-use refit_api::metal3::{
-    Metal3Cluster, Metal3Data, Metal3DataClaim, Metal3DataTemplate, Metal3Machine, Metal3MachineTemplate,
-    Metal3Remediation, Metal3RemediationTemplate,
-};
-use refit_api::policy::UpgradePolicy;
 use serde_json::{Value, json};
 
+use super::kinds::with_kind;
 use super::{MUTATE_PATH, VALIDATE_PATH, control_plane, convert, patch, policy};
 use crate::kit::Kind;
 
@@ -64,37 +55,11 @@ impl Reviewer {
     }
 
     async fn answer(&self, phase: Phase, request: &Request) -> AdmissionResponse {
-        match request.kind.kind.as_str() {
-            "Cluster" => self.answer_as::<Cluster>(phase, request).await,
-            "KubeadmConfig" => self.answer_as::<KubeadmConfig>(phase, request).await,
-            "KubeadmConfigTemplate" => self.answer_as::<KubeadmConfigTemplate>(phase, request).await,
-            "KubeadmControlPlane" => self.answer_as::<KubeadmControlPlane>(phase, request).await,
-            "Machine" => self.answer_as::<Machine>(phase, request).await,
-            "MachineDeployment" => self.answer_as::<MachineDeployment>(phase, request).await,
-            "MachineSet" => self.answer_as::<MachineSet>(phase, request).await,
-            "Metal3Cluster" => self.answer_as::<Metal3Cluster>(phase, request).await,
-            "Metal3Machine" => self.answer_as::<Metal3Machine>(phase, request).await,
-            "Metal3MachineTemplate" => self.answer_as::<Metal3MachineTemplate>(phase, request).await,
-            "MachineHealthCheck" => self.answer_as::<MachineHealthCheck>(phase, request).await,
-            "MachineDrainRule" => self.answer_as::<MachineDrainRule>(phase, request).await,
-            "Metal3DataTemplate" => self.answer_as::<Metal3DataTemplate>(phase, request).await,
-            "Metal3DataClaim" => self.answer_as::<Metal3DataClaim>(phase, request).await,
-            "Metal3Data" => self.answer_as::<Metal3Data>(phase, request).await,
-            "Metal3Remediation" => self.answer_as::<Metal3Remediation>(phase, request).await,
-            "Metal3RemediationTemplate" => self.answer_as::<Metal3RemediationTemplate>(phase, request).await,
-            "UpgradePolicy" => self.answer_as::<UpgradePolicy>(phase, request).await,
-            "IPPool" => self.answer_as::<IpPool>(phase, request).await,
-            "IPClaim" => self.answer_as::<IpClaim>(phase, request).await,
-            "IPAddressClaim" => self.answer_as::<contract::IpAddressClaim>(phase, request).await,
-            "IPAddress" if request.kind.group == IpAddress::group(&()) => {
-                self.answer_as::<IpAddress>(phase, request).await
-            }
-            "IPAddress" => self.answer_as::<contract::IpAddress>(phase, request).await,
-            "Scale" if request.resource.resource == KubeadmControlPlane::plural(&()) => {
-                self.scale(request).await
-            }
-            _ => request.into(),
+        let (group, kind) = (request.kind.group.as_str(), request.kind.kind.as_str());
+        if kind == "Scale" && request.resource.resource == KubeadmControlPlane::plural(&()) {
+            return self.scale(request).await;
         }
+        with_kind!((group, kind), K => self.answer_as::<K>(phase, request).await, request.into())
     }
 
     async fn answer_as<K: Admit + Kind>(&self, phase: Phase, request: &Request) -> AdmissionResponse {
