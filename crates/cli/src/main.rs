@@ -8,6 +8,7 @@ mod control;
 mod convert;
 mod etcd;
 mod hints;
+mod install;
 mod invocation;
 mod kubeconfig;
 mod logging;
@@ -17,6 +18,7 @@ mod manifests;
 mod output;
 mod plan;
 mod status;
+mod version;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -27,7 +29,7 @@ use refit_planner::steer;
 
 /// Upgrades bare-metal Kubernetes clusters through Cluster API.
 #[derive(Parser)]
-#[command(version, args_override_self = true)]
+#[command(version = version::NUMBER, args_override_self = true)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -62,6 +64,12 @@ enum Command {
     Override(control::policy::OverrideArgs),
     /// Print v1alpha3, v1alpha4 and v1beta1 manifests as v1beta2
     Convert(convert::Args),
+    /// Install the manager on a management cluster, or upgrade it
+    Install(Box<install::Args>),
+    /// Remove the manager, and hand back what it took over. No cluster is deleted
+    Uninstall(install::uninstall::Args),
+    /// Print the version of this program and of the manager
+    Version(version::Args),
     /// Run the controllers and the webhooks
     Manager(Box<manager::Args>),
     /// Print a script that completes refit's commands and flags in a shell
@@ -105,6 +113,9 @@ async fn run(arguments: Vec<OsString>) -> Result<ExitCode> {
         Command::Approve(args) => control::policy::approve(&args).await,
         Command::Override(args) => control::policy::lift(&args).await,
         Command::Convert(args) => convert::run(&args).map(done),
+        Command::Install(args) => install::run(&args).await,
+        Command::Uninstall(args) => install::uninstall::run(&args).await,
+        Command::Version(args) => version::run(&args).await.map(done),
         Command::Manager(args) => {
             let outcome = manager::run(*args).await;
             let logged = outcome.map_err(|error| tracing::error!("{}", logging::describe(&error)));

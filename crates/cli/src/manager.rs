@@ -4,9 +4,10 @@ use std::net::{AddrParseError, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgAction, value_parser};
+use refit_api::Version;
 use refit_controllers::kit::Settings;
 use refit_controllers::manager::{self, Options, Role};
 use refit_controllers::webhooks;
@@ -14,13 +15,13 @@ use strum::{VariantArray, VariantNames};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::{kubeconfig, logging};
+use crate::{kubeconfig, logging, version};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The roles to run, comma-separated [default: all]
     #[arg(long, value_delimiter = ',', default_values_t = <Role as VariantArray>::VARIANTS, hide_default_value = true)]
-    #[arg(value_parser = PossibleValuesParser::new(<Role as VariantNames>::VARIANTS).try_map(|name| name.parse::<Role>()))]
+    #[arg(value_parser = role())]
     roles: Vec<Role>,
 
     /// The management cluster [default: $KUBECONFIG, ~/.kube/config, or the pod's ServiceAccount]
@@ -76,14 +77,35 @@ pub struct Args {
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1)]
     #[arg(default_value_t = false, default_missing_value = "true")]
     enable_bmh_name_based_preallocation: bool,
+
+    /// Refuse to start unless this program is of that version. `refit install` sets it
+    #[arg(long, value_name = "VERSION")]
+    require_version: Option<Version>,
+
+    /// Internal. Serve the roles' webhooks, and run none of the roles
+    #[arg(long, hide = true)]
+    webhooks_only: bool,
+}
+
+pub fn role() -> impl TypedValueParser<Value = Role> {
+    PossibleValuesParser::new(<Role as VariantNames>::VARIANTS).try_map(|name| name.parse::<Role>())
 }
 
 pub async fn run(args: Args) -> Result<()> {
     logging::init(args.log_format);
+    let own = version::own()?;
+    if let Some(required) = args.require_version.filter(|required| *required != own) {
+        bail!(
+            "this image is {own}, and the CRDs, rights and checks of the installation are those of {required}. \
+             Remedy: use the image of {required}, or run `refit install --upgrade` of {own}"
+        );
+    }
     let shutdown = on_signal()?;
     let config = kubeconfig::load(args.kubeconfig.as_deref(), None).await?;
     let options = Options {
+        version: version::NUMBER,
         roles: args.roles.into_iter().collect(),
+        webhooks_only: args.webhooks_only,
         settings: Settings {
             namespace: args.namespace,
             watch_filter: args.watch_filter.filter(|value| !value.is_empty()),

@@ -22,7 +22,7 @@ use crate::confirm::Consent;
 use crate::hints::Hints;
 use crate::output::{self, Format};
 use crate::plan::{Planned, Request};
-use crate::{connect, status};
+use crate::{connect, status, version};
 
 /// What a shell reports of a program that Ctrl-C has ended.
 const INTERRUPTED: u8 = 130;
@@ -63,6 +63,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let upgrade = running.clone().unwrap_or_else(|| new_upgrade(&planned));
     let name = upgrade.name_any();
     if running.is_none() {
+        version::ensure_compatible(&client).await?;
         // A missing CRD or right is better heard of before the question than after it.
         create(&client, &upgrade, true).await?;
         let wipes = planned.plan.forecast.steps.iter().filter(|step| step.action == Action::Delete);

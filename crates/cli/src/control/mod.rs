@@ -23,7 +23,7 @@ use crate::confirm::Consent;
 use crate::hints::Hints;
 use crate::output::{self, Format};
 use crate::status::mirror::Mirror;
-use crate::{connect, status};
+use crate::{connect, status, version};
 
 /// An owner's status is written often during a rollout, and each write voids a patch that was decided before.
 const MOST_CONFLICTS: usize = 10;
@@ -105,6 +105,7 @@ async fn obey(client: Client, order: Order<'_>, args: &Args) -> Result<ExitCode>
     }
     let code = if decided.is_ok() { ExitCode::SUCCESS } else { output::BLOCKED.into() };
     if let Some(decision) = decided.ok().filter(|decision| acts(decision) && !args.dry_run) {
+        version::ensure_compatible(&errand.client).await?;
         if decision.destroys {
             args.consent.ask(errand.order.question, false)?;
         }

@@ -15,8 +15,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::confirm::Consent;
-use crate::connect;
 use crate::output::{self, Format, plain};
+use crate::{connect, version};
 
 /// On the Cluster: the SHA-256 of the file, by which a second run knows that it may finish the first one's work.
 const SOURCE: &str = "internal.refit.cluster.x-k8s.io/recreated-from";
@@ -70,6 +70,7 @@ pub async fn run(args: &Args) -> Result<()> {
         "Cluster/{name} exists here, and would act on Machines of the snapshot's time. Remedy: choose the new \
          management cluster with --context"
     );
+    version::ensure_compatible(&client).await?;
     let question = format!("Create {} objects of {namespace}/{name}, paused?", objects.len());
     args.consent.ask(&plain(&question), false)?;
 

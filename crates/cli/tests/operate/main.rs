@@ -14,6 +14,7 @@ mod progress;
 mod server;
 mod site;
 mod status;
+mod version;
 
 use std::io::{BufRead, BufReader, pipe};
 use std::process::{Child, Command};

@@ -24,7 +24,7 @@ use self::copy::Shelf;
 use self::request::Desk;
 use super::store::{KeyArgs, StoreArgs};
 use crate::hints::Hints;
-use crate::{connect, output};
+use crate::{connect, output, version};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -91,6 +91,9 @@ pub async fn run(args: &Args) -> Result<ExitCode> {
 
 impl Args {
     async fn carry_out(&self, client: &Client, hints: &Hints) -> Result<()> {
+        if !self.dry_run {
+            version::ensure_compatible(client).await?;
+        }
         let inventory = self.look(client).await?;
         let control_plane = restore::control_plane(&inventory)?;
         let desk = Desk::new(client, control_plane);
