@@ -3,6 +3,7 @@
 pub mod bed;
 pub mod clusterctl;
 pub mod driver;
+pub mod dump;
 pub mod lab;
 pub mod management;
 pub mod observer;

@@ -1,6 +1,8 @@
 //! The `refit` program, as an operator runs it.
 
+use std::path::Path;
 use std::process::Stdio;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use refit_api::Version;
@@ -18,6 +20,24 @@ pub struct Ran {
 }
 
 impl Ran {
+    /// A `refit` program for the cluster of this kubeconfig, with no proxy and no terminal.
+    pub fn command(program: &Path, kubeconfig: &Path) -> Command {
+        let mut command = Command::new(program);
+        command.env("KUBECONFIG", kubeconfig).env("NO_PROXY", "*");
+        for proxy in ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"] {
+            command.env_remove(proxy);
+        }
+        command.stdin(Stdio::null()).kill_on_drop(true);
+        command
+    }
+
+    pub async fn of(mut command: Command, deadline: Duration) -> Result<Self> {
+        let done = tokio::time::timeout(deadline, command.output()).await.context("refit did not end")??;
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        let code = done.status.code().context("refit was ended by a signal")?;
+        Ok(Self { code, stdout: text(&done.stdout), stderr: text(&done.stderr) })
+    }
+
     /// What it printed, if it ended with this code.
     pub fn ended_with(self, code: i32) -> Result<String> {
         ensure!(
@@ -48,24 +68,13 @@ impl Journey {
 impl Bed {
     /// A subcommand with its arguments, as the administrator and in the bed's namespace.
     pub fn refit_command(&self, arguments: &[impl AsRef<str>]) -> Command {
-        let management = self.manager.management();
-        let mut command = Command::new(&management.programs.refit);
+        let mut command = self.manager.management().refit();
         command.args(arguments.iter().map(AsRef::as_ref)).args(["--namespace", &self.namespace]);
-        command.env("KUBECONFIG", management.admin_kubeconfig()).env("NO_PROXY", "*");
-        for proxy in ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"] {
-            command.env_remove(proxy);
-        }
-        command.stdin(Stdio::null()).kill_on_drop(true);
         command
     }
 
     pub async fn refit(&self, arguments: &[impl AsRef<str>]) -> Result<Ran> {
-        let running = self.refit_command(arguments).output();
-        let done =
-            tokio::time::timeout(self.backend.deadline(), running).await.context("refit did not end")??;
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        let code = done.status.code().context("refit was ended by a signal")?;
-        Ok(Ran { code, stdout: text(&done.stdout), stderr: text(&done.stderr) })
+        Ran::of(self.refit_command(arguments), self.backend.deadline()).await
     }
 
     /// Runs words that spaces part, and returns what they printed if they ended with this code.

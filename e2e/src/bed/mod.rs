@@ -101,6 +101,7 @@ pub struct Parts {
     tracker: Tracker,
     urls: tokio::sync::Mutex<HashMap<ImageLabel, String>>,
     has_data: AtomicBool,
+    is_handed_over: AtomicBool,
     scratch: TempDir,
 }
 
@@ -194,6 +195,7 @@ impl Bed {
             others: Default::default(),
             urls: Default::default(),
             has_data: false.into(),
+            is_handed_over: false.into(),
             manager,
             site,
             backend,
@@ -220,7 +222,9 @@ impl Bed {
     }
 
     async fn check_invariants(&self) -> Result<()> {
-        try_join_all(self.sites().iter().map(|site| site.observer.check())).await.map(drop)
+        let mut sites = self.sites();
+        sites.retain(|site| !site.is_handed_over.load(Ordering::Relaxed));
+        try_join_all(sites.iter().map(|site| site.observer.check())).await.map(drop)
     }
 
     fn final_checks(&self) -> Result<()> {
@@ -242,6 +246,14 @@ impl Bed {
     /// Objects of one kind in the bed's namespace.
     pub fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Api<K> {
         Api::namespaced(self.client.clone(), &self.namespace)
+    }
+
+    /// Checks what the bed's observer has seen, and returns one for the management cluster to which the
+    /// objects are about to move. Nothing that happens to the hosts from now on is held against the first.
+    pub async fn hand_over(&self, to: Client) -> Result<Observer> {
+        self.observer.check().await?;
+        self.is_handed_over.store(true, Ordering::Relaxed);
+        Ok(Observer::start(to, &self.namespace, &self.site.observed(), self.rack.clone()))
     }
 
     /// The backend's own type, for the faults that only it has.

@@ -2,6 +2,7 @@
 
 mod launch;
 mod manager;
+mod node;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, CustomResourceExt};
 use refit_api::Version;
@@ -19,6 +21,8 @@ use serde_json::{Value, json};
 use tokio::process::{Child, Command};
 
 pub use self::manager::Manager;
+pub use self::node::Blank;
+use crate::bed::Ran;
 use crate::sandbox::{Sandbox, free_address};
 use crate::tools;
 use crate::wait::retry;
@@ -51,12 +55,32 @@ pub struct Management {
     pub sandbox: Sandbox,
     address: SocketAddr,
     certificate: String,
+    proxy: Option<SocketAddr>,
     servers: Vec<Child>,
 }
 
 impl Management {
     /// Starts the servers, and installs refit's CRDs, its roles and a manager that converts for all tests.
     pub async fn start(programs: Programs) -> Result<Self> {
+        let mut management = Self::start_bare(programs, None).await?;
+        management.install().await?;
+        // Only now, since the garbage collector looks for new kinds just twice a minute.
+        management.start_controllers("clusterrole-aggregation")?;
+        Ok(management)
+    }
+
+    /// With BareMetalHost's CRD and nothing of refit. The API server reaches Services through `proxy`.
+    async fn start_blank(programs: Programs, proxy: SocketAddr) -> Result<Self> {
+        let mut management = Self::start_bare(programs, Some(proxy)).await?;
+        let crd = serde_json::from_value(host_crd()?)?;
+        Api::<CustomResourceDefinition>::all(management.client.clone())
+            .create(&Default::default(), &crd)
+            .await?;
+        management.start_controllers("deployment,replicaset")?;
+        Ok(management)
+    }
+
+    async fn start_bare(programs: Programs, proxy: Option<SocketAddr>) -> Result<Self> {
         // Fails only if a provider is installed already.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let sandbox = Sandbox::new(&std::env::temp_dir())?;
@@ -79,12 +103,14 @@ impl Management {
             std::fs::write(sandbox.path().join(name), text)?;
         }
         let client = client(&admin).await?;
-        let mut management = Self { client, programs, sandbox, address, certificate, servers: Vec::new() };
-        management.start_api_server().await?;
-        management.install().await?;
-        // Only now, since the garbage collector looks for new kinds just twice a minute.
-        management.start_controllers()?;
-        Ok(management)
+        let mut management =
+            Self { client, programs, sandbox, address, certificate, proxy, servers: Vec::new() };
+        management.start_api_server().await.map(|()| management)
+    }
+
+    /// The program under test, to be run as by an operator.
+    pub fn refit(&self) -> Command {
+        Ran::command(&self.programs.refit, &self.admin_kubeconfig())
     }
 
     pub fn admin_kubeconfig(&self) -> PathBuf {
@@ -99,6 +125,9 @@ impl Management {
         let mut command = Command::new(program);
         // At Go's default, collecting garbage takes a fifth of the API server's time.
         command.args(flags).current_dir(self.sandbox.path()).env("GOGC", "400");
+        if let Some(proxy) = self.proxy {
+            command.env("HTTPS_PROXY", format!("http://{proxy}")).env("NO_PROXY", "localhost");
+        }
         self.servers.push(self.sandbox.spawn_logged(&mut command, &self.log_of(program))?);
         Ok(())
     }
@@ -151,12 +180,12 @@ impl Management {
         })
     }
 
-    fn start_controllers(&mut self) -> Result<()> {
+    fn start_controllers(&mut self, more: &str) -> Result<()> {
         self.serve(
             &self.programs.kubernetes.join("kube-controller-manager"),
             &[
                 "--kubeconfig=admin.kubeconfig",
-                "--controllers=garbagecollector,clusterrole-aggregation",
+                &format!("--controllers=garbagecollector,{more}"),
                 "--leader-elect=false",
                 "--secure-port=0",
                 "--kube-api-qps=200",
@@ -205,7 +234,7 @@ fn read_yaml(path: &Path) -> Result<Value> {
 
 /// baremetal-operator's, if it is at hand. Otherwise one that keeps whatever it is given, since refit's type
 /// knows only some of a BareMetalHost's fields.
-fn host_crd() -> Result<Value> {
+pub fn host_crd() -> Result<Value> {
     if let Some(folder) = upstream_data() {
         return read_yaml(&folder.join("crds/metal3.io_baremetalhosts.yaml"));
     }

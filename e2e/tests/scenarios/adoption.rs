@@ -1,42 +1,48 @@
 //! Taking over a cluster that upstream's controllers made: `settled.yaml` in `$REFIT_UPSTREAM_DATA`.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use kube::api::{DynamicObject, ObjectList, Patch};
-use refit_api::bootstrap::EncryptionAlgorithm;
+use kube::api::DynamicObject;
 use refit_api::cluster::MachineDeployment;
 use refit_api::conditions::{Conditions, UP_TO_DATE, WAITING};
 use refit_api::control_plane::KubeadmControlPlane;
-use refit_api::keys::{SECRET_TYPE, label};
 use refit_e2e::bed::Bed;
-use refit_e2e::clusterctl::{Census, recreate};
+use refit_e2e::clusterctl::Census;
+use refit_e2e::dump;
 use refit_e2e::management::upstream_data;
 use refit_e2e::runner::Scenario;
-use refit_kubeadm::certificates::{DAY, generate_ca};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::steps::stays;
 
-const CLUSTER: &str = "test1";
-
 pub fn scenarios() -> Vec<Scenario> {
     let name = "adoption_of_upstreams_objects_rolls_nothing_and_keeps_hooks_owners_and_field_managers";
-    let scenario =
-        |folder: std::path::PathBuf| Scenario::new(name, async move |bed| adopt(&bed, &folder).await);
+    let scenario = |folder: PathBuf| {
+        Scenario::new(name, async move |bed| {
+            adopt(&bed, &folder.join("settled.yaml")).await?;
+            real_changes_are_seen(&bed).await
+        })
+    };
     upstream_data().map(scenario).into_iter().collect()
 }
 
+/// Loads a dump of five machines, and returns its objects once refit has left them as they are.
+///
 /// The cluster's hosts do not exist, so refit can only judge its objects. `make interop` takes over a live one.
-async fn adopt(bed: &Bed, folder: &Path) -> Result<()> {
+pub async fn adopt(bed: &Bed, path: &Path) -> Result<Vec<DynamicObject>> {
     // For now the manager is wanted only for its webhooks.
     bed.manager.stop().await?;
-    bed.manager.start(&["--watch-filter=nothing"]).await?;
-    let originals = read(bed, folder)?;
-    load(bed, &originals).await?;
+    bed.manager.start(&["--webhooks-only"]).await?;
+    let mut originals = dump::read(path, &bed.namespace, bed.endpoint())?;
+    for conditions in
+        originals.iter_mut().filter_map(|it| it.data.pointer_mut("/status/conditions")?.as_array_mut())
+    {
+        conditions.retain(|condition| condition["type"] != UP_TO_DATE && condition["type"] != WAITING);
+    }
+    dump::load(&bed.client, &bed.namespace, &originals).await?;
     let loaded = Census::take(&bed.client, &bed.namespace).await?;
 
     bed.manager.restart().await?;
@@ -66,15 +72,18 @@ async fn adopt(bed: &Bed, folder: &Path) -> Result<()> {
         let changes = json_patch::diff(&original.data["spec"], &now.data["spec"]);
         ensure!(changes.is_empty(), "the spec of {title} was changed: {changes}");
     }
-    real_changes_are_seen(bed).await
+    Ok(originals)
 }
 
 /// Nothing rolls while a cluster is out of reach, so the verdicts are what counts. This shows that they can differ.
-async fn real_changes_are_seen(bed: &Bed) -> Result<()> {
+pub async fn real_changes_are_seen(bed: &Bed) -> Result<()> {
+    let view = bed.view();
+    let (own, pool) =
+        view.control_plane.as_ref().zip(view.deployments.first()).context("a pool is missing")?;
     let commands = json!({"spec": {"kubeadmConfigSpec": {"postKubeadmCommands": ["true"]}}});
-    bed.edit::<KubeadmControlPlane>(CLUSTER, commands).await?;
+    bed.edit::<KubeadmControlPlane>(&own.name_any(), commands).await?;
     let domain = json!({"spec": {"template": {"spec": {"failureDomain": "another"}}}});
-    bed.edit::<MachineDeployment>(CLUSTER, domain).await?;
+    bed.edit::<MachineDeployment>(&pool.name_any(), domain).await?;
     let old = bed.view().machine_names();
     bed.wait_for("every Machine is outdated", |view| {
         old.iter().filter_map(|name| view.machine(name)).all(|machine| !machine.is_true(UP_TO_DATE))
@@ -98,52 +107,4 @@ fn marks(object: &DynamicObject) -> BTreeSet<String> {
         )
         .chain(appliers.map(|entry| format!("field manager {:?}", entry.manager)))
         .collect()
-}
-
-/// The objects, in the bed's namespace and with loopback in place of every private address.
-fn read(bed: &Bed, folder: &Path) -> Result<Vec<DynamicObject>> {
-    let mut text = std::fs::read_to_string(folder.join("settled.yaml"))?;
-    for (from, to) in [
-        ("namespace: metal3\n", format!("namespace: {}\n", bed.namespace)),
-        ("metal3/node-", format!("{}/node-", bed.namespace)),
-        ("192.168.111.249", bed.endpoint().ip().to_string()),
-        ("6443", bed.endpoint().port().to_string()),
-        ("192.168.", "127.168.".into()),
-        ("172.22.", "127.22.".into()),
-    ] {
-        text = text.replace(from, &to);
-    }
-    let list: Value = serde_saphyr::from_str(&text)?;
-    Ok(serde_json::from_value::<ObjectList<DynamicObject>>(list)?.items)
-}
-
-/// Creates the objects with their status, less upstream's verdict on each Machine, and the Secrets that
-/// the file leaves out.
-async fn load(bed: &Bed, objects: &[DynamicObject]) -> Result<()> {
-    for (object, api) in recreate(&bed.client, &bed.namespace, objects).await? {
-        let mut status = object.data["status"].clone();
-        if let Some(Value::Array(conditions)) = status.get_mut("conditions") {
-            conditions.retain(|condition| condition["type"] != UP_TO_DATE);
-        }
-        if !status.is_null() {
-            api.patch_status(
-                &object.name_any(),
-                &Default::default(),
-                &Patch::Merge(json!({"status": status})),
-            )
-            .await?;
-        }
-    }
-    for purpose in ["ca", "etcd", "proxy", "sa"] {
-        let pair = generate_ca(EncryptionAlgorithm::default(), Timestamp::now(), DAY)?;
-        bed.create(&json!({
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "type": SECRET_TYPE,
-            "metadata": {"name": format!("{CLUSTER}-{purpose}"), "labels": {label::CLUSTER_NAME: CLUSTER}},
-            "stringData": {"tls.crt": pair.cert, "tls.key": pair.key},
-        }))
-        .await?;
-    }
-    Ok(())
 }

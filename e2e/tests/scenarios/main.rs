@@ -24,12 +24,14 @@ mod policy;
 mod policy_controls;
 mod preflight;
 mod real_updates;
+mod releases;
 mod remediation;
 mod replaced;
 mod restore;
 mod reuse;
 mod roles;
 mod self_bootstrap;
+mod self_managed;
 mod sizes;
 mod snapshots;
 mod steps;
@@ -58,6 +60,7 @@ const QUICK: &[&str] = &[
     "b8_",
     "b9_",
     "b13_",
+    "b14_",
     "b15_",
     "b16_",
     "b18_",
@@ -98,11 +101,13 @@ fn main() -> Result<std::process::ExitCode> {
         policy_controls::scenarios(),
         preflight::scenarios(),
         real_updates::scenarios(),
+        releases::scenarios()?,
         remediation::scenarios(),
         restore::scenarios(),
         reuse::scenarios(),
         roles::scenarios(),
         self_bootstrap::scenarios(),
+        self_managed::scenarios(),
         sizes::scenarios(),
         snapshots::scenarios(),
         stores::scenarios(),
