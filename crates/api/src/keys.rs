@@ -136,6 +136,22 @@ pub mod annotation {
     /// On a Machine that has been upgraded in place: the version for which its host was imaged.
     pub const IMAGED_VERSION: &str = "refit.cluster.x-k8s.io/imaged-version";
 
+    /// On an object or a Namespace of a workload cluster: what a swap does with it. One of `leave`, `both`,
+    /// `start-first`, `stop-first` and `by-hand`.
+    pub const SWAP: &str = "refit.cluster.x-k8s.io/swap";
+    /// Internal. On a Cluster: the swap that it is the old cluster of.
+    #[doc(hidden)]
+    pub const SWAP_RECORD: &str = "internal.refit.cluster.x-k8s.io/swap-record";
+    /// Internal. On what a swap has created: that swap, and a digest of the original.
+    #[doc(hidden)]
+    pub const SWAP_COPY: &str = "internal.refit.cluster.x-k8s.io/swap-copy";
+    /// Internal. On a workload that a swap has begun to move: how many replicas it had.
+    #[doc(hidden)]
+    pub const SWAP_REPLICAS: &str = "internal.refit.cluster.x-k8s.io/swap-replicas";
+    /// Internal. On the Machine that a swap is emptying, and on its Node if the swap cordoned that.
+    #[doc(hidden)]
+    pub const SWAP_LEAVING: &str = "internal.refit.cluster.x-k8s.io/swap-leaving";
+
     /// Internal. On a KubeadmControlPlane: the restore that is asked for, and how far it has come.
     #[doc(hidden)]
     pub const RESTORE: &str = "internal.refit.cluster.x-k8s.io/restore";

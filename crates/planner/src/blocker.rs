@@ -125,6 +125,19 @@ pub enum Code {
     // A restore.
     Restoring,
     RestoreFailed,
+    // A swap.
+    SwapAdvised,
+    SwapUnfinished,
+    EndpointShared,
+    CannotMove,
+    Downtime,
+    RunsInBoth,
+    ScaledElsewhere,
+    TrafficNotMoved,
+    ServiceSplit,
+    CopyDiffers,
+    NoRoom,
+    WorkloadMoving,
 }
 
 impl Code {
@@ -161,6 +174,7 @@ impl Code {
                 | SnapshotPending
                 | Updating
                 | Restoring
+                | WorkloadMoving
         )
     }
 

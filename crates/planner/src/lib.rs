@@ -38,6 +38,7 @@ pub mod revision;
 pub mod skew;
 pub mod steer;
 pub mod succession;
+pub mod swap;
 pub mod upgrade;
 pub mod words;
 

@@ -46,7 +46,10 @@ pub fn control_plane_target(target: &Version, running: &[Version]) -> Result<(),
             format!(
                 "{target} is a minor downgrade from {newest}, which runs and may have rewritten stored data"
             ),
-            format!("stay on a patch of {}, or build a new cluster at {target}", series(newest, 0)),
+            format!(
+                "stay on a patch of {}, or move to a new cluster with `refit swap --to {target}`",
+                series(newest, 0)
+            ),
         );
     }
     if minors_ahead(target, oldest) > 1 {

@@ -52,13 +52,20 @@ pub fn check(itinerary: &Itinerary<'_>, facts: &Facts, report: &mut Report) {
     }
 }
 
+impl Taken {
+    pub(crate) fn in_pool(inventory: &Inventory, name: &str) -> Self {
+        let mut taken = Self { names: inventory.addresses.keys().cloned().collect(), ..Self::default() };
+        for held in inventory.addresses.values().filter(|it| it.spec.pool.name.as_deref() == Some(name)) {
+            let claim = held.spec.claim.name.clone().unwrap_or_default();
+            taken.addresses.extend(held.spec.address.parse().ok().map(|address| (address, claim)));
+        }
+        taken
+    }
+}
+
 fn shortfall(itinerary: &Itinerary<'_>, name: &str, pool: &IpPoolSpec) -> Option<String> {
     let inventory = itinerary.inventory;
-    let mut taken = Taken { names: inventory.addresses.keys().cloned().collect(), ..Taken::default() };
-    for held in inventory.addresses.values().filter(|it| it.spec.pool.name.as_deref() == Some(name)) {
-        let claim = held.spec.claim.name.clone().unwrap_or_default();
-        taken.addresses.extend(held.spec.address.parse().ok().map(|address| (address, claim)));
-    }
+    let mut taken = Taken::in_pool(inventory, name);
     let needed = peak(itinerary, name, pool);
 
     // Plain manifests have machines, but none of their addresses.

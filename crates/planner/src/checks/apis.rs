@@ -38,6 +38,17 @@ impl DeprecatedApi {
             })
         })
     }
+
+    pub(crate) fn blocks(&self, cluster: &str) -> Blocker {
+        let Self { removed_in: (major, minor), api_version, resource } = self;
+        Blocker::new(
+            Code::ApiRemoved,
+            cluster,
+            format!("a client has asked for {resource} at {api_version}, which v{major}.{minor} removes"),
+            "move the client to a later API; as an API server remembers the request until it restarts, \
+             then pass --acknowledge ApiRemoved",
+        )
+    }
 }
 
 /// The version that the control plane ends on, if that is of a later minor than one that runs.
@@ -61,16 +72,8 @@ pub fn check_removals(itinerary: &Itinerary<'_>, facts: &Facts, report: &mut Rep
     // One that a running release should have removed is being served on purpose, as a custom resource may be.
     let oldest = itinerary.running().iter().map(Version::series).min();
     let goes = |api: &&DeprecatedApi| oldest < Some(api.removed_in) && api.removed_in <= target.series();
-    for DeprecatedApi { removed_in: (major, minor), api_version, resource } in
-        apis.requested.iter().filter(goes)
-    {
-        report.block(Blocker::new(
-            Code::ApiRemoved,
-            format!("Cluster/{}", itinerary.inventory.cluster.name_any()),
-            format!("a client has asked for {resource} at {api_version}, which v{major}.{minor} removes"),
-            "move the client to a later API; as an API server remembers the request until it restarts, \
-             then pass --acknowledge ApiRemoved",
-        ));
+    for api in apis.requested.iter().filter(goes) {
+        report.block(api.blocks(&format!("Cluster/{}", itinerary.inventory.cluster.name_any())));
     }
 }
 

@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 
 use kube::ResourceExt;
-use refit_api::metal3::Image;
+use refit_api::metal3::{Image, Metal3MachineTemplate};
 
-use super::{Facts, Gap, Images, Itinerary, Report, checksum};
+use super::{Fact, Facts, Gap, Images, Itinerary, Report, checksum};
 use crate::{Blocker, Code, words};
 
 const WHAT: &str = "images";
 
 /// Those of the images and those of their checksum files.
-pub fn urls(itinerary: &Itinerary<'_>) -> (BTreeSet<String>, BTreeSet<String>) {
-    let images = || itinerary.creating().filter_map(|leg| leg.blueprint()?.image.as_ref());
+pub fn urls(images: &[&Image]) -> (BTreeSet<String>, BTreeSet<String>) {
+    let images = || images.iter().copied();
     (
         images().map(|image| image.url.as_str()).filter(|url| is_http(url)).map(String::from).collect(),
         images().filter_map(checksum_of).filter(|sum| is_http(sum)).map(String::from).collect(),
@@ -20,8 +20,16 @@ pub fn urls(itinerary: &Itinerary<'_>) -> (BTreeSet<String>, BTreeSet<String>) {
 }
 
 pub fn check(itinerary: &Itinerary<'_>, facts: &Facts, report: &mut Report) {
+    judge(itinerary.creating().filter_map(|leg| leg.template.as_deref()), &facts.images, report);
+}
+
+pub fn judge<'a>(
+    templates: impl Iterator<Item = &'a Metal3MachineTemplate>,
+    answers: &Fact<Images>,
+    report: &mut Report,
+) {
     let mut seen = BTreeSet::new();
-    for template in itinerary.creating().filter_map(|leg| leg.template.as_ref()) {
+    for template in templates {
         let Some(image) = &template.spec.template.spec.image else { continue };
         if !seen.insert((&image.url, &image.checksum, &image.checksum_type)) {
             continue;
@@ -34,7 +42,7 @@ pub fn check(itinerary: &Itinerary<'_>, facts: &Facts, report: &mut Report) {
             let remedy = "correct the checksum or its checksumType";
             report.block(Blocker::new(Code::InvalidSpec, &object, message, remedy));
         }
-        let Some(answers) = report.need(WHAT, &facts.images) else { continue };
+        let Some(answers) = report.need(WHAT, answers) else { continue };
         if !answers.images.contains_key(&image.url) {
             let cause = format!("{} is not fetched over HTTP", shown(&image.url));
             report.skip(WHAT, &Gap::new(cause, "see that Ironic can fetch it"));

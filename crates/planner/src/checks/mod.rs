@@ -21,6 +21,7 @@ mod versions;
 mod volumes;
 
 use kube::ResourceExt;
+use refit_api::metal3::Metal3MachineTemplate;
 use refit_api::upgrade::Stage;
 
 pub use self::apis::DeprecatedApi;
@@ -33,13 +34,14 @@ pub use self::provisioner::is_provisioner;
 use crate::forecast::{self, Forecast, Holders};
 pub use crate::host::holds_data;
 use crate::inventory::Inventory;
-use crate::{Blocker, Code, Findings, upgrade};
+use crate::{Blocker, Code, Findings, swap, upgrade};
 
 /// What the checks of this journey will ask for, or `None` if no machine would come or go.
 pub fn wanted(inventory: &Inventory, stages: &[Stage]) -> Option<Wanted> {
     let forecast = forecast::run(inventory, stages, &Holders::default(), true);
     let itinerary = Itinerary::new(inventory, stages, &forecast);
-    let (images, checksums) = images::urls(&itinerary);
+    let written = itinerary.creating().filter_map(|leg| leg.blueprint()?.image.as_ref());
+    let (images, checksums) = images::urls(&Vec::from_iter(written));
     let apis = apis::raised_to(&itinerary).is_some();
     itinerary.rolls().then_some(Wanted { images, checksums, apis })
 }
@@ -73,7 +75,28 @@ pub fn run(inventory: &Inventory, stages: &[Stage], forecast: &Forecast, facts: 
     report.finish(&format!("Cluster/{}", inventory.cluster.name_any()))
 }
 
+/// What [`images_of`] will ask for.
+pub(crate) fn wanted_by(templates: &[&Metal3MachineTemplate]) -> Wanted {
+    let written = templates.iter().filter_map(|template| template.spec.template.spec.image.as_ref());
+    let (images, checksums) = images::urls(&Vec::from_iter(written));
+    Wanted { images, checksums, apis: true }
+}
+
+/// The check of images alone, for a cluster that has yet to be created.
+pub(crate) fn images_of(
+    cluster: &str,
+    templates: &[&Metal3MachineTemplate],
+    answers: &Fact<Images>,
+) -> Findings {
+    let mut report = Report::default();
+    images::judge(templates.iter().copied(), answers, &mut report);
+    report.finish(cluster)
+}
+
 fn other_upgrades(inventory: &Inventory, facts: &Facts, report: &mut Report) {
+    if let Some(swap) = swap::under_way(&inventory.cluster) {
+        report.block(swap);
+    }
     if let Some(gap) = facts.refusal("ClusterUpgrade") {
         report.skip("other upgrades", &gap);
     }

@@ -89,7 +89,7 @@ fn raise(cluster: &Inventory, title: &str, from: Version, to: &Version) -> Resul
     Ok(())
 }
 
-fn admit<K: Admit + DeserializeOwned>(old: Option<&Value>, new: &Value) -> Result<K, Blocker> {
+pub(crate) fn admit<K: Admit + DeserializeOwned>(old: Option<&Value>, new: &Value) -> Result<K, Blocker> {
     let old = old.map(parse::<K>).transpose()?;
     let object = admission::defaulted(old.as_ref(), &parse(new)?);
     let Some(refusal) = admission::review(old.as_ref(), &object).refusals.into_iter().next() else {

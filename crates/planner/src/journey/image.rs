@@ -15,14 +15,14 @@ const PLACEHOLDER: &str = "{version}";
 pub(super) const FOR_EACH_VERSION: &str = "put {version} in the image's URL and checksum, list an image for each version, or go one minor at a time";
 
 /// What the target says of images. No message quotes a URL, which may hold credentials.
-pub(super) enum Images {
+pub(crate) enum Images {
     Unchanged,
     Pattern(TargetImage),
     Listed(Vec<(Version, TargetImage)>),
 }
 
 impl Images {
-    pub(super) fn read(object: &str, target: &Target) -> Result<Self, Blocker> {
+    pub(crate) fn read(object: &str, target: &Target) -> Result<Self, Blocker> {
         let invalid = |message: String, remedy| Err(Blocker::new(Code::InvalidSpec, object, message, remedy));
         let mut listed = Vec::<(Version, TargetImage)>::new();
         for entry in &target.images {
@@ -87,7 +87,7 @@ impl Images {
     }
 
     /// The image for an owner's machines, or `None` to keep theirs.
-    pub(super) fn of(
+    pub(crate) fn of(
         &self,
         owner: &str,
         version: Option<&Version>,
@@ -121,7 +121,7 @@ impl Images {
 }
 
 /// `wanted` in place of `old`, with the checksum's type and the disk's format that suit it.
-pub(super) fn replacing(old: Option<&Image>, wanted: &TargetImage) -> Image {
+pub(crate) fn replacing(old: Option<&Image>, wanted: &TargetImage) -> Image {
     let old = old.cloned().unwrap_or_default();
     let same_file = old.url == wanted.url;
     let written = wanted.checksum.clone().or_else(|| old.checksum.clone().filter(|_| same_file));

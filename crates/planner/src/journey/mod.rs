@@ -17,11 +17,13 @@ use refit_api::updater::Method;
 use refit_api::upgrade::{Object, OwnerKind, Stage, Target};
 use serde_json::{Value, json};
 
-pub(crate) use self::check::admissible;
+pub(crate) use self::check::{admissible, admit};
 use self::edits::Edits;
-use self::image::Images;
+pub(crate) use self::image::{Images, replacing};
 pub(crate) use self::normal::{changes_spec, known_part};
 pub use self::ownership::{deploying_tool, managed_elsewhere};
+pub(crate) use self::ownership::{disown, manager};
+pub(crate) use self::route::pools;
 pub use self::template::same_template;
 pub(crate) use self::template::{TEMPLATE_KINDS, references};
 use crate::inventory::Inventory;

@@ -33,7 +33,7 @@ pub fn managed_elsewhere(inventory: &Inventory, stages: &[Stage]) -> Vec<Blocker
     blockers
 }
 
-fn manager(owner: &Value) -> Option<(&'static str, &'static str)> {
+pub(crate) fn manager(owner: &Value) -> Option<(&'static str, &'static str)> {
     if mark(owner, TOPOLOGY_OWNED).is_some() {
         return Some(("a ClusterClass", "edit the Cluster's spec.topology instead, one minor at a time"));
     }
@@ -57,7 +57,7 @@ fn mark<'a>(object: &'a Value, key: &str) -> Option<&'a Value> {
 }
 
 /// Takes the tools' marks off a copy, which they would otherwise prune as something that they no longer want.
-pub(super) fn disown(copy: &mut Value) {
+pub(crate) fn disown(copy: &mut Value) {
     const MARKS: [&str; 6] = [
         "toolkit.fluxcd.io/",
         "argocd.argoproj.io/",

@@ -9,6 +9,8 @@ use crate::{Blocker, Code, Findings, policy, skew, words};
 
 /// Four years of releases. More is a slip of the finger.
 const MOST_MINORS: u64 = 12;
+/// A year of releases. From here on, a swap writes far fewer hosts than the upgrades do.
+const MANY_MINORS: u64 = 3;
 
 pub(super) fn version(object: &str, what: &str, text: &str) -> Result<Version, Blocker> {
     text.trim().parse().map_err(|_| {
@@ -29,12 +31,18 @@ pub(super) fn hops(
     }
     if to.major() != from.major() || to.minor() - from.minor() > MOST_MINORS {
         let message = format!("{to} is more than {MOST_MINORS} minors ahead of its {from}");
-        return Err(Blocker::new(
-            Code::VersionSkew,
-            object,
-            message,
-            "check the target, or go in several parts",
-        ));
+        let remedy =
+            format!("check the target; then go in several parts, or at once with `refit swap --to {to}`");
+        return Err(Blocker::new(Code::VersionSkew, object, message, remedy));
+    }
+    let minors = to.minor() - from.minor();
+    if minors >= MANY_MINORS {
+        let message =
+            format!("{to} is {minors} minors ahead of its {from}, so it is upgraded {minors} times");
+        let remedy = format!(
+            "go on, or see what one move to a new cluster takes with `refit swap --to {to} --dry-run`"
+        );
+        findings.warnings.push(Blocker::new(Code::SwapAdvised, object, message, remedy));
     }
     let via = waypoints(object, (from, to), &target.via)?;
     let listed: Vec<Version> =
@@ -86,7 +94,7 @@ fn waypoints(
 }
 
 /// The names of the MachineDeployments: those in `order`, and then the others as the policy has them, or by name.
-pub(super) fn pools(inventory: &Inventory, order: &[String]) -> Result<Vec<String>, Blocker> {
+pub(crate) fn pools(inventory: &Inventory, order: &[String]) -> Result<Vec<String>, Blocker> {
     let all = &inventory.deployments;
     if let Some(unknown) = order.iter().find(|name| !all.contains_key(*name)) {
         let message =

@@ -61,7 +61,7 @@ fn host(inventory: &Inventory, reference: &Reference) -> Value {
     json!({ "template": reference.name, "spec": spec, "data": data.map(|template| &template.spec) })
 }
 
-fn digest(mut value: Value) -> String {
+pub(crate) fn digest(mut value: Value) -> String {
     const BYTES: usize = 6;
     value.sort_all_objects();
     Sha256::digest(value.to_string()).iter().take(BYTES).map(|byte| format!("{byte:02x}")).collect()

@@ -32,6 +32,7 @@ pub use self::approval::{approval_of, is_approved};
 pub use self::asks::{Ask, Asks, Need, Reason};
 pub use self::enforcement::enforced;
 pub use self::expected::Expected;
+pub(crate) use self::fingerprint::digest;
 pub use self::fingerprint::{fingerprint, plan_of};
 pub use self::holds::{accepts_data, hold_of};
 pub use self::issuer::{

@@ -20,5 +20,6 @@ mod reboot;
 mod remediation;
 mod restore;
 mod seeded;
+mod swap;
 mod validation;
 mod windows;
