@@ -2,8 +2,9 @@
 
 use crate::{connect, invocation};
 
-const SUGGESTED: &[&str] =
-    &["apply", "status", "pause", "resume", "abort", "retry", "rollback", "approve", "override", "logs"];
+const SUGGESTED: &[&str] = &[
+    "apply", "status", "pause", "resume", "abort", "retry", "rollback", "approve", "override", "logs", "swap",
+];
 
 /// Without the cluster and the flags that led to it, a pasted command could reach another cluster.
 pub struct Hints {

@@ -19,6 +19,7 @@ mod output;
 mod plan;
 mod status;
 mod version;
+mod swap;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -55,6 +56,8 @@ enum Command {
     Retry(control::Args),
     /// Take a rollout back, where that is safe
     Rollback(control::RollbackArgs),
+    /// Move a cluster's workloads and hosts to a new cluster of any version, or back
+    Swap(Box<swap::Args>),
     /// Take, list and restore snapshots of a cluster
     #[command(subcommand)]
     Etcd(Box<etcd::Command>),
@@ -109,6 +112,7 @@ async fn run(arguments: Vec<OsString>) -> Result<ExitCode> {
         Command::Rollback(args) => {
             control::run(steer::Command::Rollback, &args.common, args.upgrade.as_deref()).await
         }
+        Command::Swap(args) => swap::run(&args).await,
         Command::Etcd(command) => etcd::run(*command).await,
         Command::Approve(args) => control::policy::approve(&args).await,
         Command::Override(args) => control::policy::lift(&args).await,

@@ -10,6 +10,8 @@ use crate::manifests;
 
 /// The exit code of a plan that is blocked, or of an upgrade that has halted.
 pub const BLOCKED: u8 = 3;
+/// What a shell reports of a program that Ctrl-C has ended.
+pub const INTERRUPTED: u8 = 130;
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();

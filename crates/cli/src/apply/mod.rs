@@ -24,9 +24,6 @@ use crate::output::{self, Format};
 use crate::plan::{Planned, Request};
 use crate::{connect, status, version};
 
-/// What a shell reports of a program that Ctrl-C has ended.
-const INTERRUPTED: u8 = 130;
-
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -104,7 +101,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         _ = interrupts.recv() => {
             let advice = "Follow it with `refit status --watch`, or hold it with `refit pause`";
             output::remark(&hints.spell(&format!("\nClusterUpgrade/{name} goes on without you. {advice}.\n")));
-            Ok(INTERRUPTED.into())
+            Ok(output::INTERRUPTED.into())
         }
     }
 }

@@ -12,12 +12,12 @@ mod fates;
 mod gitops;
 mod make;
 mod markdown;
-mod page;
+pub mod page;
 mod report;
 mod request;
 mod rules;
 mod source;
-mod text;
+pub mod text;
 mod timeline;
 
 use std::num::NonZero;
@@ -33,7 +33,7 @@ use refit_planner::{Code, words};
 use serde_json::Value;
 
 use self::page::Detail;
-pub use self::request::Request;
+pub use self::request::{Request, filled, image_checks, images};
 use crate::output::{self, BLOCKED, plain};
 
 #[derive(clap::Args)]

@@ -24,14 +24,14 @@ pub(super) enum Detail {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Tone {
+pub enum Tone {
     Good,
     Warning,
     Bad,
 }
 
 /// Any of its text may come from a file or a cluster.
-pub(super) enum Block<'a> {
+pub enum Block<'a> {
     Title(String),
     /// The first row is the heading.
     Table(Vec<Vec<String>>),

@@ -11,8 +11,8 @@ use refit_planner::Code;
 use serde_json::Value;
 use strum::IntoEnumIterator;
 
-use crate::connect;
 use crate::manifests::{self, Mistake};
+use crate::{confirm, connect};
 
 /// What `plan` and `apply` both take.
 #[derive(clap::Args)]
@@ -110,15 +110,18 @@ impl Request {
     }
 
     pub(super) fn survey(&self) -> Result<survey::Options> {
-        for path in &self.image_ca {
-            std::fs::File::open(path)
-                .map_err(|error| anyhow!("{}: cannot be read: {error}", path.display()))?;
-        }
-        Ok(survey::Options { skip_images: self.skip_image_checks, image_authorities: self.image_ca.clone() })
+        image_checks(self.skip_image_checks, &self.image_ca)
     }
 }
 
-fn filled(text: &str) -> Result<String> {
+pub fn image_checks(skip: bool, authorities: &[PathBuf]) -> Result<survey::Options> {
+    for path in authorities {
+        std::fs::File::open(path).map_err(|error| anyhow!("{}: cannot be read: {error}", path.display()))?;
+    }
+    Ok(survey::Options { skip_images: skip, image_authorities: authorities.to_vec() })
+}
+
+pub fn filled(text: &str) -> Result<String> {
     ensure!(!text.trim().is_empty(), "it is empty");
     match manifests::unfilled(text) {
         Some("version") => bail!("write {{version}} with no $"),
@@ -135,15 +138,11 @@ fn seconds(text: &str) -> Result<u32> {
 }
 
 fn code(text: &str) -> Result<Code> {
-    let codes = || Code::iter().filter(|code| code.can_be_acknowledged());
-    codes().find(|code| code.to_string().eq_ignore_ascii_case(text)).ok_or_else(|| {
-        let names: Vec<_> = codes().map(|code| code.to_string()).collect();
-        anyhow!("only these can be acknowledged: {}", names.join(", "))
-    })
+    confirm::code_among(&Vec::from_iter(Code::iter().filter(|code| code.can_be_acknowledged())), text)
 }
 
 /// A list, by itself or under `images` as a ClusterUpgrade has it.
-fn images(path: PathBuf) -> Result<Vec<VersionImage>> {
+pub fn images(path: PathBuf) -> Result<Vec<VersionImage>> {
     const FORM: &str = "list the images as in `- {version: v1.34.3, url: URL, checksum: SUM}`";
     let (name, mut images) = (path.display().to_string(), Vec::<VersionImage>::new());
     for (document, origin) in manifests::documents(path)? {

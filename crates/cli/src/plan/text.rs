@@ -9,7 +9,7 @@ const WIDTH: usize = 100;
 const LABEL: usize = 6;
 const INDENT: &str = "  ";
 
-pub(super) fn render(page: &[Block]) -> String {
+pub fn render(page: &[Block]) -> String {
     let mut text = String::new();
     for (index, block) in page.iter().enumerate() {
         let follows_a_finding = index > 0 && matches!(page[index - 1], Block::Finding(..));

@@ -1,5 +1,6 @@
 //! Reading all that a plan needs, for the CLI and the `upgrade` role. Nothing here writes.
 
+mod holdings;
 pub mod images;
 mod objects;
 mod workload;
@@ -13,6 +14,7 @@ use refit_planner::checks::{self, Facts, Gap};
 use refit_planner::inventory::Inventory;
 use refit_planner::words;
 
+pub use self::holdings::{Stock, management_stock, workload_stock};
 pub use self::objects::{Error, Listing, kinds, listing, objects};
 pub(crate) use self::objects::{Failure, list};
 pub use self::workload::visit;

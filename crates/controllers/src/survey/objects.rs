@@ -43,7 +43,7 @@ pub(crate) enum Failure {
     Other(String),
 }
 
-fn of<K: Resource<DynamicType = ()>>() -> ApiResource {
+pub(super) fn of<K: Resource<DynamicType = ()>>() -> ApiResource {
     ApiResource::erase::<K>(&())
 }
 
@@ -95,7 +95,15 @@ pub async fn objects(client: &Client, namespace: Option<&str>) -> Result<Vec<Val
 
 /// What an inventory is made of, in one namespace or in all.
 pub async fn listing(client: &Client, namespace: Option<&str>) -> Result<Listing, Error> {
-    let kinds = kinds();
+    listing_of(client, namespace, &kinds()).await
+}
+
+/// Any kind but the [`optional`] ones must be served and allowed.
+pub(super) async fn listing_of(
+    client: &Client,
+    namespace: Option<&str>,
+    kinds: &[ApiResource],
+) -> Result<Listing, Error> {
     let lists = join_all(kinds.iter().map(|kind| list(client, kind, namespace))).await;
 
     let scope = namespace.map_or("all namespaces".into(), |name| format!("the namespace {name}"));

@@ -24,7 +24,7 @@ use self::copy::Shelf;
 use self::request::Desk;
 use super::store::{KeyArgs, StoreArgs};
 use crate::hints::Hints;
-use crate::{connect, output, version};
+use crate::{confirm, connect, output, version};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -161,7 +161,7 @@ impl Args {
         if self.dry_run {
             return Ok(None);
         }
-        review::confirm(&self.cluster, self.confirm.as_deref(), self.yes)?;
+        confirm::by_name(&self.cluster, self.confirm.as_deref(), self.yes, ("a restore", "restore"))?;
 
         let id: String = std::iter::repeat_with(fastrand::lowercase).take(8).collect();
         let bump = restore::bump(summary.revision.unsigned_abs(), Timestamp::now());

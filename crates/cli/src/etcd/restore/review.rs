@@ -1,8 +1,6 @@
 //! What is checked and shown before a restore, and the operator's word for it.
 
-use std::io::{IsTerminal, stdin};
-
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use k8s_openapi::jiff::Timestamp;
 use kube::{Api, Client};
@@ -101,23 +99,4 @@ pub fn text(
         );
     }
     text
-}
-
-pub fn confirm(cluster: &str, given: Option<&str>, yes: bool) -> Result<()> {
-    let mut typed = String::new();
-    if given.is_none() {
-        let why =
-            if yes { "--yes is not enough for a restore" } else { "standard input is no terminal to ask on" };
-        ensure!(
-            stdin().is_terminal() && !yes,
-            "nothing was changed, since {why}. Remedy: add --confirm with the cluster's name"
-        );
-        output::remark("\nType the cluster's name to restore it: ");
-        stdin().read_line(&mut typed).context("cannot read the answer, so nothing was changed")?;
-    }
-    ensure!(
-        given.unwrap_or(typed.trim()) == cluster,
-        "nothing was changed, since that is not the cluster's name"
-    );
-    Ok(())
 }
