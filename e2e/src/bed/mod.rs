@@ -46,6 +46,8 @@ use crate::{lab, sim, tools};
 
 /// The name of the Cluster, its Metal3Cluster and its KubeadmControlPlane.
 pub const CLUSTER: &str = "lab";
+/// The name to give the Cluster that a swap creates, so that it is not taken for a part of the first.
+pub const SUCCESSOR: &str = "next";
 /// The name of the MachineDeployment and its KubeadmConfigTemplate.
 pub const WORKERS: &str = "workers";
 

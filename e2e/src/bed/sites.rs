@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use anyhow::{Result, ensure};
+use refit_api::keys::label::CLUSTER_NAME;
 use serde_json::json;
 
-use super::{Backend, Bed, CLUSTER, Manifests};
+use super::{Backend, Bed, CLUSTER, Manifests, SUCCESSOR};
+use crate::observer::Observer;
 
 /// On the objects of a further site: its name.
 const SITE: &str = "example.com/site";
@@ -32,7 +34,7 @@ impl Site {
 
     /// The label selector of its observer, which judges all that it sees as one cluster.
     pub fn observed(&self) -> String {
-        if self.0.is_some() { self.in_view() } else { format!("!{SITE}") }
+        if self.0.is_some() { self.in_view() } else { format!("!{SITE},{CLUSTER_NAME}!={SUCCESSOR}") }
     }
 
     /// Labels the Cluster, its pools and the Machines that they make.
@@ -59,6 +61,16 @@ impl Bed {
             Self::equip(self.manager.clone(), self.backend, self.namespace.clone(), site, images).await?;
         self.others.lock().push(bed.clone());
         Ok(bed)
+    }
+
+    /// An observer of the [`SUCCESSOR`], on the same rack. The scenario must ask it for its verdict.
+    pub fn observe_successor(&self) -> Observer {
+        Observer::start(
+            self.client.clone(),
+            &self.namespace,
+            &format!("{CLUSTER_NAME}={SUCCESSOR}"),
+            self.rack.clone(),
+        )
     }
 
     /// The name of the bed's Cluster and its KubeadmControlPlane.

@@ -27,7 +27,12 @@ const SAMPLE_DEADLINE: Duration = Duration::from_secs(2);
 impl Bed {
     /// The administrator's kubeconfig that refit made for the cluster.
     pub async fn workload_kubeconfig(&self) -> Result<String> {
-        let secret = self.api::<Secret>().get(&format!("{}-kubeconfig", self.cluster_name())).await?;
+        self.kubeconfig_of(self.cluster_name()).await
+    }
+
+    /// The same, for any Cluster of the namespace.
+    pub async fn kubeconfig_of(&self, cluster: &str) -> Result<String> {
+        let secret = self.api::<Secret>().get(&format!("{cluster}-kubeconfig")).await?;
         let value =
             secret.data.unwrap_or_default().remove("value").context("the kubeconfig Secret is empty")?;
         Ok(String::from_utf8(value.0)?)
@@ -67,11 +72,24 @@ impl Bed {
 
     /// Starts ten replicas under a disruption budget, waits for them, and keeps count of them from then on.
     pub async fn deploy_web(&self) -> Result<Web> {
-        for object in serde_saphyr::from_multiple::<DynamicObject>(include_str!("../../manifests/web.yaml"))?
-        {
+        self.deploy(include_str!("../../manifests/web.yaml")).await?;
+        self.web_is_whole().await?;
+        let fewest_ready = Arc::new(AtomicUsize::new(REPLICAS));
+        let task = tokio::spawn(sample(self.workload_kubeconfig().await?, fewest_ready.clone()));
+        Ok(Web { bed: self.clone(), fewest_ready, task: AbortOnDropHandle::new(task) })
+    }
+
+    /// Creates these objects in the workload cluster, each in the namespace that it names.
+    pub async fn deploy(&self, manifests: &str) -> Result<()> {
+        for object in serde_saphyr::from_multiple::<DynamicObject>(manifests)? {
             let kind = GroupVersionKind::try_from(object.types.as_ref().context("an object has no kind")?)?;
             self.in_workload("the application is created", |client| async {
-                let api = Api::namespaced_with(client, "default", &ApiResource::from_gvk(&kind));
+                let api = match object.namespace() {
+                    Some(namespace) => {
+                        Api::namespaced_with(client, &namespace, &ApiResource::from_gvk(&kind))
+                    }
+                    None => Api::all_with(client, &ApiResource::from_gvk(&kind)),
+                };
                 match api.create(&PostParams::default(), &object).await {
                     Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
                     created => Ok(created.map(drop)?),
@@ -79,10 +97,7 @@ impl Bed {
             })
             .await?;
         }
-        self.web_is_whole().await?;
-        let fewest_ready = Arc::new(AtomicUsize::new(REPLICAS));
-        let task = tokio::spawn(sample(self.workload_kubeconfig().await?, fewest_ready.clone()));
-        Ok(Web { bed: self.clone(), fewest_ready, task: AbortOnDropHandle::new(task) })
+        Ok(())
     }
 
     async fn web_is_whole(&self) -> Result<()> {

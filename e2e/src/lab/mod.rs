@@ -20,8 +20,8 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 pub use self::isolation::{enter, entry_script};
-pub use self::network::BRIDGE;
 pub(crate) use self::network::Port;
+pub use self::network::{BRIDGE, SECOND_VIP};
 use self::server::Server;
 pub use self::supplies::{KUBELET_PROGRAMS, Supplies};
 use crate::driver::{ConfigDrive, Hardware, Image, ImageLabel, Interface};

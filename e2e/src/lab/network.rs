@@ -9,6 +9,8 @@ use crate::driver::Interface;
 use crate::tools;
 
 pub const VIP: Ipv4Addr = address(249);
+/// For a second cluster beside the first.
+pub const SECOND_VIP: Ipv4Addr = address(250);
 pub const BRIDGE: Ipv4Addr = address(1);
 const INTERFACE: &str = "enp2s0";
 

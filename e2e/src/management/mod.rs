@@ -261,7 +261,7 @@ fn kubeconfig(address: SocketAddr, certificate: &str, token: &str) -> String {
 }
 
 /// A client that uses no proxy and leaves retrying to its caller.
-pub(crate) async fn client(kubeconfig: &str) -> Result<Client> {
+pub async fn client(kubeconfig: &str) -> Result<Client> {
     let options = KubeConfigOptions::default();
     let mut config =
         kube::Config::from_custom_kubeconfig(Kubeconfig::from_yaml(kubeconfig)?, &options).await?;

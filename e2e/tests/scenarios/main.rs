@@ -36,6 +36,7 @@ mod sizes;
 mod snapshots;
 mod steps;
 mod stores;
+mod swap;
 mod updates;
 mod upgrades;
 mod versions;
@@ -111,6 +112,7 @@ fn main() -> Result<std::process::ExitCode> {
         sizes::scenarios(),
         snapshots::scenarios(),
         stores::scenarios(),
+        swap::scenarios(),
         updates::scenarios(),
         upgrades::scenarios(),
         versions::scenarios(),
