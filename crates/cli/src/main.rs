@@ -18,8 +18,8 @@ mod manifests;
 mod output;
 mod plan;
 mod status;
-mod version;
 mod swap;
+mod version;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
