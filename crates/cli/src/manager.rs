@@ -138,8 +138,10 @@ fn on_signal() -> Result<CancellationToken> {
 
 /// The pod's name, and a suffix that tells this process from an earlier one in the same pod.
 fn instance() -> String {
-    let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "refit".into());
-    format!("{host}_{:016x}", fastrand::u64(..))
+    // On the host's network, HOSTNAME is the Node's.
+    let name =
+        std::env::var("POD_NAME").or_else(|_| std::env::var("HOSTNAME")).unwrap_or_else(|_| "refit".into());
+    format!("{name}_{:016x}", fastrand::u64(..))
 }
 
 fn anywhere(port: u16) -> SocketAddr {

@@ -8,6 +8,7 @@ pub mod address;
 mod blocker;
 mod cause;
 pub mod checks;
+mod command_line;
 pub mod control_plane;
 pub mod deletion;
 pub mod deployment;
@@ -44,6 +45,7 @@ pub mod words;
 
 pub use blocker::{Blocker, Code, Findings};
 pub use cause::Cause;
+pub use command_line::CommandLine;
 pub use replica::Replica;
 
 /// What is known of something that should be working. Unknown is not healthy.

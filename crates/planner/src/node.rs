@@ -1,10 +1,11 @@
-//! What a Node says about its Machine.
+//! What a Node says about its Machine, and which labels it is given.
 
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use refit_api::Version;
 use refit_api::cluster::Machine;
+use refit_api::keys::label;
 
 use crate::in_place::Mark;
 use crate::{Blocker, Code, Health, words};
@@ -51,6 +52,28 @@ pub fn has_fallen_silent(node: &Node, now: Timestamp) -> bool {
 
 pub fn provider_id(node: &Node) -> Option<&str> {
     node.spec.as_ref()?.provider_id.as_deref().filter(|id| !id.is_empty())
+}
+
+/// Whether a Machine's label goes on its Node. A kubelet cannot set those of these domains itself, and nothing
+/// else of a Machine's belongs there.
+pub fn takes_machine_label(key: &str) -> bool {
+    key.starts_with("node-role.kubernetes.io/")
+        || is_within(key, "node-restriction.kubernetes.io")
+        || takes_machine_annotation(key)
+}
+
+pub fn takes_machine_annotation(key: &str) -> bool {
+    is_within(key, "node.cluster.x-k8s.io")
+}
+
+/// Whether a host's label goes on its Node, under the prefixes that the Metal3Cluster names.
+pub fn takes_host_label(key: &str, prefixes: &[&str]) -> bool {
+    key != label::HOST_UID && key.split_once('/').is_some_and(|(prefix, _)| prefixes.contains(&prefix))
+}
+
+fn is_within(key: &str, domain: &str) -> bool {
+    let rest = key.split('/').next().and_then(|prefix| prefix.strip_suffix(domain));
+    rest.is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
 }
 
 /// A kubelet that is not the version its Machine asks for, because the image holds another.

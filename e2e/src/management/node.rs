@@ -158,7 +158,7 @@ impl Kubelet {
                     format!("--metrics-addr={metrics}"),
                     format!("--webhook-addr={webhook}"),
                 ]);
-                command.arg("--kubeconfig").arg(kubeconfig).env("HOSTNAME", &name);
+                command.arg("--kubeconfig").arg(kubeconfig).env("POD_NAME", &name);
                 container.process =
                     Some((management.sandbox.spawn_logged(&mut command, &self.log)?, health, webhook));
                 (false, json!({"running": {}}))

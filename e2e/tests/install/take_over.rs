@@ -1,15 +1,19 @@
 //! Installing where upstream's providers are. Their pods do nothing here, and their webhooks match no object.
 
 use anyhow::{Result, ensure};
+use k8s_openapi::ByteString;
+use k8s_openapi::jiff::Timestamp;
 use refit_api::keys::label;
 use refit_controllers::manager::Role;
 use refit_controllers::manifests;
 use refit_e2e::management::{Blank, upstream_data};
+use refit_kubeadm::certificates::{DAY, generate_ca};
 use serde_json::{Value, json};
 use strum::VariantArray;
 
 use crate::site::{ALL, Site, items, says, text};
 
+const CONVERTED: &str = "machinedrainrules.cluster.x-k8s.io";
 const PROVIDERS: &str = "deployments --all-namespaces --selector=cluster.x-k8s.io/provider";
 
 /// Upstream's CRDs if they are at hand, else refit's, marked as upstream's components mark them.
@@ -24,17 +28,23 @@ fn crds() -> Result<Vec<Value>> {
     }
     let role = |crd: &Value| Role::defining(text(&crd["spec"]["group"])).filter(|role| role.replaces());
     crds.retain(|crd| role(crd).is_some());
+    let authority = ByteString(generate_ca(Default::default(), Timestamp::now(), DAY)?.cert.into());
+    let service = json!({"namespace": "upstream", "name": "converter", "path": "/convert"});
+    let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"service": service, "caBundle": authority}});
     for crd in &mut crds {
         let labels = json!({label::PROVIDER: role(crd).map(Role::provider), label::REFIT.0: null});
         let marks = json!({"labels": labels, "annotations": {"cert-manager.io/inject-ca-from": "upstream/serving-cert"}});
         json_patch::merge(crd, &json!({"metadata": marks, "spec": {"conversion": null}}));
+        if crd["metadata"]["name"] == CONVERTED {
+            crd["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": webhook});
+        }
     }
     Ok(crds)
 }
 
 fn provider(role: Role) -> [Value; 2] {
     let (name, labels) = (role.provider(), json!({label::PROVIDER: role.provider()}));
-    let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "manager", "image": "upstream"}]}});
+    let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "manager", "image": "upstream", "args": ["--namespace", "metal3"]}]}});
     let webhook = json!({
         "name": "validation.example.com",
         "admissionReviewVersions": ["v1"],
@@ -65,6 +75,9 @@ pub async fn upstream_is_left_alone_or_taken_over_and_handed_back(site: &Site) -
     site.apply(&json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string()).await?;
     site.kubectl(&format!("wait {PROVIDERS} --for=condition=Available --timeout=120s"), &[]).await?;
     let (upstream, pods) = (site.installed().await?, site.uids("pods").await?);
+    let converter =
+        async || anyhow::Ok(site.get(&format!("crd/{CONVERTED}")).await?["spec"]["conversion"].take());
+    let theirs = converter().await?;
 
     says(
         &site.refit("install --roles ipam,upgrade", 3).await?,
@@ -99,6 +112,7 @@ pub async fn upstream_is_left_alone_or_taken_over_and_handed_back(site: &Site) -
         &["rolled back"],
     )?;
     site.is_as(&beside).await?;
+    ensure!(converter().await? == theirs, "upstream's authority was not put back");
 
     site.interrupt("install --take-over --yes", "Applying").await?;
     site.refit("install", 0).await?;
@@ -111,13 +125,19 @@ pub async fn upstream_is_left_alone_or_taken_over_and_handed_back(site: &Site) -
         items(&site.get(PROVIDERS).await?["items"]).all(|it| it["spec"]["replicas"] == 0),
         "upstream still runs"
     );
-    site.get("machines.v1beta1.cluster.x-k8s.io --all-namespaces").await?;
+    says(&ours["Deployment/refit-manager"].to_string(), &["--namespace=metal3"])?;
+    site.get(&format!(
+        "machines.v1beta1.cluster.x-k8s.io,{} --all-namespaces",
+        CONVERTED.replacen('.', ".v1beta1.", 1)
+    ))
+    .await?;
     says(&site.refit("install --take-over", 0).await?, &["goes on running"])?;
 
     says(&site.refit("uninstall --yes", 0).await?, &["Start Deployment/upstream/cluster-api again"])?;
     site.kubectl("delete clusterupgrades,upgradepolicies --all --namespace=metal3", &[]).await?;
     site.kubectl("delete crd --selector=app.kubernetes.io/name=refit", &[]).await?;
     site.is_as(&upstream).await?;
+    ensure!(converter().await? == theirs, "upstream's authority was not handed back");
     ensure!(site.uids("machines").await? == machines, "Machines came or went");
     Ok(())
 }

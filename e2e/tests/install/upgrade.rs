@@ -37,6 +37,13 @@ pub async fn an_upgrade_is_verified_before_anything_changes(site: &Site) -> Resu
     )?;
     site.is_as(&before).await?;
 
+    let lost = json!({"conditions": [{"type": "Ready", "status": "Unknown"}]});
+    site.apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node"}}).to_string())
+        .await?;
+    site.patch("node/node --subresource=status", "merge", json!({"status": lost})).await?;
+    says(&site.refit("install --upgrade --yes", 3).await?, &["ManagerNotReady", "Node/node is unreachable"])?;
+    site.patch("node/node --subresource=status", "merge", json!({"status": {"conditions": null}})).await?;
+
     let field = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/novelty";
     site.patch(RULES, "json", json!([{"op": "add", "path": field, "value": {"type": "string"}}])).await?;
     // A manager leaves a paused cluster's verdicts alone, so this stands for one that judges otherwise.

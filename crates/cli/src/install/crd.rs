@@ -122,6 +122,19 @@ impl<'a> Crd<'a> {
     }
 }
 
+/// Whether an object has anything at a path such as those of [`Crd::drops_from`], less the version.
+pub fn is_set(object: &Value, path: &str) -> bool {
+    let found = path.replace("[]", ".*").split('.').fold(vec![object], |values, step| {
+        let within = values.into_iter().flat_map(|value| match (step, value) {
+            ("*", Value::Array(elements)) => elements.iter().collect(),
+            ("*", Value::Object(fields)) => fields.values().collect(),
+            _ => Vec::from_iter(value.get(step)),
+        });
+        within.collect()
+    });
+    !found.is_empty()
+}
+
 fn schema(version: &Value) -> &Value {
     &version["schema"]["openAPIV3Schema"]
 }
@@ -170,6 +183,10 @@ mod tests {
             ["v1 spec.a[].c", "v1 spec.d", "v1 spec.f.*", "v1 spec.g.*"]
         );
         assert_eq!(Crd(&ours).objection(Crd(&ours)), None);
+
+        let object = json!({"spec": {"a": [{"b": ""}, {"c": ""}], "f": {}, "g": {"h": ""}}});
+        let paths = ["spec.a[].c", "spec.d", "spec.f.*", "spec.g.*"];
+        assert_eq!(paths.map(|path| is_set(&object, path)), [true, false, false, true]);
     }
 
     #[test]

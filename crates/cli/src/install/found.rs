@@ -13,6 +13,7 @@ use refit_api::keys::label;
 use refit_controllers::manager::{Role, SYSTEM_NAMESPACE};
 use refit_controllers::manifests::DEPLOYMENT;
 use serde_json::Value;
+use strum::VariantArray;
 
 use super::crd::Crd;
 use super::deployment::{Manager, replicas};
@@ -101,7 +102,11 @@ pub fn has_own_label(object: &Value) -> bool {
     object["metadata"]["labels"][label::REFIT.0] == label::REFIT.1
 }
 
-/// The role whose group a CRD is of, unless another provider has put it there.
+/// The role whose group a CRD is of, unless another provider has put it there. A group that refit lacks, such as
+/// that of ClusterResourceSets, goes with the provider that brought it.
 pub fn role_of(crd: Crd<'_>) -> Option<Role> {
-    Role::defining(crd.group()).filter(|role| ["", role.provider()].contains(&provider(crd.0)))
+    match Role::defining(crd.group()) {
+        Some(role) => ["", role.provider()].contains(&provider(crd.0)).then_some(role),
+        None => Role::VARIANTS.iter().copied().find(|it| it.replaces() && it.provider() == provider(crd.0)),
+    }
 }

@@ -1,7 +1,7 @@
 //! Changes that stored objects need when refit passes a version.
 //!
-//! They are made while the old manager still runs, and a rollback does not undo them. So each must be safe
-//! to repeat, and leave an object that both managers understand.
+//! They are made before the old manager stops and again after it, and a rollback does not undo them. So each
+//! must be safe to repeat, and leave an object that both managers understand.
 
 use refit_api::Version;
 use serde_json::Value;

@@ -34,7 +34,7 @@ use self::journal::Journal;
 use self::proposal::{Proposal, Request};
 use self::report::{Outcome, Report};
 use self::server::{Id, Server};
-use self::steps::Steps;
+use self::steps::{Steps, announce};
 use crate::confirm::Consent;
 use crate::{connect, logging, manager, manifests, output, version};
 
@@ -98,8 +98,9 @@ fn image(text: &str) -> Result<String, &'static str> {
 pub async fn run(args: &Args) -> Result<ExitCode> {
     args.common.check()?;
     let roles = Role::VARIANTS.iter().copied().filter(|role| args.roles.contains(role)).collect();
-    let Args { take_over, upgrade, .. } = *args;
-    let request = Request { version: version::own()?, image: args.image.clone(), roles, take_over, upgrade };
+    let Args { take_over, upgrade, common: Common { dry_run, .. }, .. } = *args;
+    let request =
+        Request { version: version::own()?, image: args.image.clone(), roles, take_over, upgrade, dry_run };
     if args.output == output::Format::Yaml {
         return print_manifests(&request).map(|()| ExitCode::SUCCESS);
     }
@@ -107,15 +108,23 @@ pub async fn run(args: &Args) -> Result<ExitCode> {
     let (server, json) = (Server::connect(&args.common.connect).await?, args.output == output::Format::Json);
     let steps = args.common.steps(&server);
     if let Some(journal) = Journal::find(&server).await? {
-        let report = resumption(&request, &journal, json);
+        let (report, is_wanted) = (resumption(&journal, json), request.is_met_by(&journal.change));
         report.preview()?;
-        if args.common.dry_run {
+        if dry_run {
             return report.conclude(Outcome::Ready, Vec::new(), "");
         }
-        return carry_out(&server, &steps, journal.adopt(&server).await?, report).await;
+        let (outcome, failures) = carry_out(&server, &steps, journal.adopt(&server).await?).await?;
+        if is_wanted {
+            return report.conclude(outcome, failures, SERVES);
+        }
+        failures.iter().for_each(|failure| announce(&format!("Rolled back: {failure}")));
+        announce("Going on to what is asked for now");
     }
 
-    let (found, proposal) = propose(&server, &request).await?;
+    let (found, mut proposal) = propose(&server, &request).await?;
+    if proposal.switches {
+        proposal.findings.blockers.extend(steps.pods.unstoppable(&proposal.change.stopped()).await?);
+    }
     let change = &proposal.change;
     let report = Report::new(
         change.from.clone(),
@@ -125,7 +134,7 @@ pub async fn run(args: &Args) -> Result<ExitCode> {
         json,
     );
     report.preview()?;
-    if args.common.dry_run || report.outcome == Outcome::Blocked {
+    if dry_run || report.outcome == Outcome::Blocked {
         let outcome = report.outcome;
         return report.conclude(outcome, Vec::new(), "");
     }
@@ -139,7 +148,8 @@ pub async fn run(args: &Args) -> Result<ExitCode> {
         args.common.consent.ask("Go on?", false)?;
     }
     let journal = steps.prepare(proposal.change, &proposal.migrations, &found).await?;
-    carry_out(&server, &steps, journal, report).await
+    let (outcome, failures) = carry_out(&server, &steps, journal).await?;
+    report.conclude(outcome, failures, SERVES)
 }
 
 const SERVES: &str = "The manager serves.";
@@ -150,7 +160,7 @@ fn print_manifests(request: &Request) -> Result<()> {
         "-o yaml asks no cluster, so it cannot check an upgrade or a takeover. Remedy: use --dry-run for that"
     );
     let roles = if request.roles.is_empty() { Role::VARIANTS } else { &request.roles };
-    let mut objects = deployment::manifests(roles, &request.image_or_default(), &request.version, None);
+    let mut objects = deployment::manifests(roles, &request.image_or_default(), &request.version, None, &[]);
     objects.iter_mut().for_each(serde_json::Value::sort_all_objects);
     output::verbatim(&objects.iter().map(manifests::to_yaml).collect::<Result<Vec<_>>>()?.join("---\n"))
 }
@@ -180,11 +190,7 @@ fn outline(Proposal { change, migrations, switches, left, .. }: &Proposal<'_>, f
         return steps;
     }
     steps.extend(migrations.iter().map(|migration| format!("Migrate {}", migration.what)));
-    let stopped = found
-        .manager
-        .iter()
-        .map(Id::of)
-        .chain(change.taken.iter().filter(|id| id.is::<Deployment>()).cloned());
+    let stopped = change.stopped().into_iter().skip(usize::from(found.manager.is_none()));
     steps.extend(stopped.map(|id| format!("Stop {id}, once it has ended the step that it is taking")));
     let removed =
         change.taken.iter().filter(|id| !id.is::<Deployment>() && !id.is::<CustomResourceDefinition>());
@@ -204,35 +210,27 @@ fn outline(Proposal { change, migrations, switches, left, .. }: &Proposal<'_>, f
     steps
 }
 
-fn resumption(request: &Request, Journal { change, failure, .. }: &Journal, json: bool) -> Report {
-    let next = change.manager();
+fn resumption(Journal { change, failure, .. }: &Journal, json: bool) -> Report {
     let step = if failure.is_some() {
         "Finish a rollback that was interrupted"
     } else {
         "Finish a change that was interrupted"
     };
-    let is_other = next.version().as_ref() != Some(&request.version)
-        || request.image.as_ref().is_some_and(|image| image != next.image())
-        || (!request.roles.is_empty() && request.roles != next.roles());
-    let cause = "the interrupted change is not the one that is asked for now, and only it is finished";
-    let warning =
-        Blocker::new(Code::InstallConflict, Id::of(next.0).to_string(), cause, "run this again afterwards");
-    let findings = Findings { blockers: Vec::new(), warnings: Vec::from_iter(is_other.then_some(warning)) };
-    Report::new(change.from.clone(), Some(next), vec![step.into()], findings, json)
+    Report::new(change.from.clone(), Some(change.manager()), vec![step.into()], Findings::default(), json)
 }
 
+/// Returns with the journal ended, and with what has failed.
 async fn carry_out(
     server: &Server,
     steps: &Steps<'_>,
     mut journal: Journal,
-    report: Report,
-) -> Result<ExitCode> {
+) -> Result<(Outcome, Vec<Blocker>)> {
     let failure = match journal.failure.clone() {
         Some(failure) => failure,
         None => match steps.switch(&journal).await {
             Ok(()) => {
                 journal.end(server).await?;
-                return report.conclude(Outcome::Done, Vec::new(), SERVES);
+                return Ok((Outcome::Done, Vec::new()));
             }
             Err(error) => {
                 let failure = as_blocker(error, &journal);
@@ -245,7 +243,7 @@ async fn carry_out(
     steps.roll_back(&journal).await.with_context(unfinished)?;
     journal.end(server).await?;
     let still_down = steps.recovered(&journal.previous).await.err().map(|error| as_blocker(error, &journal));
-    report.conclude(Outcome::RolledBack, [failure].into_iter().chain(still_down).collect(), "")
+    Ok((Outcome::RolledBack, [failure].into_iter().chain(still_down).collect()))
 }
 
 fn as_blocker(error: anyhow::Error, journal: &Journal) -> Blocker {

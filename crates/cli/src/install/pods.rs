@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ApiResource;
 use refit_controllers::manager::SYSTEM_NAMESPACE;
-use refit_planner::{Blocker, Code, words};
-use serde_json::Value;
+use refit_planner::{Blocker, Code, node, words};
+use serde::Deserialize;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::deployment::{Manager, replicas};
@@ -17,6 +18,7 @@ use crate::{connect, version};
 const PAUSE: Duration = Duration::from_millis(500);
 /// A manager may exit once or twice while its API server is away. More restarts than this will not help.
 const RESTARTS: u64 = 3;
+const LOST_NODE: &str = "if the pod's Node is lost, delete the Node. Then run the command again";
 
 pub struct Pods<'a> {
     pub server: &'a Server,
@@ -47,10 +49,27 @@ impl Pods<'_> {
                     None => Look::Done,
                 })
             };
-            self.wait(id, "if the pod's Node is lost, delete the Node. Then run the command again", gone)
-                .await?;
+            self.wait(id, LOST_NODE, gone).await?;
         }
         Ok(())
+    }
+
+    /// The pods that [`stop`](Self::stop) would wait for in vain, with the rest stopped by then.
+    pub async fn unstoppable(&self, deployments: &[Id]) -> Result<Vec<Blocker>> {
+        let mut blockers = Vec::new();
+        for id in deployments {
+            let Some(deployment) = self.server.get(id).await? else { continue };
+            for pod in self.of(&deployment).await? {
+                let Some(name) = pod["spec"]["nodeName"].as_str() else { continue };
+                let home = Id::among(&kind::<Node>(), &json!({"metadata": {"name": name}}));
+                let found = self.server.get(&home).await?.map(Node::deserialize).transpose()?;
+                if found.is_some_and(|it| node::is_unreachable(&it)) {
+                    let cause = format!("{} cannot be stopped, since {home} is unreachable", Id::of(&pod));
+                    blockers.push(Blocker::new(Code::ManagerNotReady, id.to_string(), cause, LOST_NODE));
+                }
+            }
+        }
+        Ok(blockers)
     }
 
     pub async fn available(&self, id: &Id) -> Result<()> {

@@ -25,6 +25,7 @@ pub struct Request {
     pub roles: Vec<Role>,
     pub take_over: bool,
     pub upgrade: bool,
+    pub dry_run: bool,
 }
 
 /// What is to be done. The journal stores it.
@@ -55,6 +56,15 @@ impl Request {
     /// The name that `make image` gives it. One without a registry would be fetched from a stranger's.
     pub fn image_or_default(&self) -> String {
         self.image.clone().unwrap_or_else(|| format!("localhost/refit:{}", self.version))
+    }
+
+    /// Whether a change that was begun earlier leaves nothing of this to do.
+    pub fn is_met_by(&self, change: &Change) -> bool {
+        let next = change.manager();
+        let roles = if self.roles.is_empty() && self.take_over { Role::VARIANTS } else { &self.roles };
+        next.version().as_ref() == Some(&self.version)
+            && self.image.as_ref().is_none_or(|image| image == next.image())
+            && (roles.is_empty() || roles == next.roles())
     }
 
     fn roles(&self, found: &Found) -> Vec<Role> {
@@ -112,6 +122,17 @@ impl Change {
         Manager(self.objects.iter().find(|object| Id::of(object).is::<Deployment>()).unwrap_or(&Value::Null))
     }
 
+    pub fn migrations<'a>(&self, known: &'a [Migration]) -> Vec<&'a Migration> {
+        let versions = self.from.as_ref().and_then(|from| from.parse().ok()).zip(self.manager().version());
+        versions.map(|(from, to)| migrations::due(known, &from, &to)).unwrap_or_default()
+    }
+
+    /// The Deployments that it stops, if they exist.
+    pub fn stopped(&self) -> Vec<Id> {
+        let taken = self.taken.iter().filter(|id| id.is::<Deployment>()).cloned();
+        [Id::of(self.manager().0)].into_iter().chain(taken).collect()
+    }
+
     pub fn crds(&self) -> Vec<Crd<'_>> {
         self.objects
             .iter()
@@ -140,7 +161,11 @@ pub fn make<'a>(request: &Request, found: &mut Found, known: &'a [Migration]) ->
     let contested: Vec<_> = roles.iter().copied().filter(contested).collect();
 
     let image = request.image(present).unwrap_or_default();
-    let mut objects = deployment::manifests(&roles, &image, &request.version, present);
+    let rivals = contested.iter().flat_map(|role| found.rivals(*role));
+    let rivals: Vec<_> = rivals.filter(|it| Id::of(it).is::<Deployment>()).map(Manager).collect();
+    let inherited = deployment::inherited(&rivals, present);
+    let flags = inherited.as_deref().unwrap_or_default();
+    let mut objects = deployment::manifests(&roles, &image, &request.version, present, flags);
     objects.retain(|object| !is_needless(Crd(object), found));
     let mut change = Change { from: from.map(|version| version.to_string()), objects, taken: Vec::new() };
     let taken = taken(found, &contested, &change.crds());
@@ -148,13 +173,16 @@ pub fn make<'a>(request: &Request, found: &mut Found, known: &'a [Migration]) ->
 
     let same =
         |it: Manager<'_>| (it.image(), it.flags()) == (change.manager().image(), change.manager().flags());
-    let switches = !present.is_some_and(same) || !taken.is_empty();
+    let switches = !present.is_some_and(|it| same(it) && deployment::replicas(it.0) > 0) || !taken.is_empty();
     let mut findings = Findings::default();
     findings.blockers.extend(present.and_then(|present| request.conflict(present, &roles)));
     findings.blockers.extend(absence(request, found, &roles));
     if request.take_over || contested.is_empty() {
-        let disturbed = taken.iter().copied().chain(found.manager.as_ref());
-        findings.blockers.extend(disturbed.filter_map(managed_elsewhere));
+        findings.blockers.extend(inherited.err());
+        findings.blockers.extend(taken.iter().copied().filter_map(managed_elsewhere));
+        // A dry run is how an upgrade is checked before it is committed to that source.
+        if request.dry_run { &mut findings.warnings } else { &mut findings.blockers }
+            .extend(found.manager.iter().filter_map(managed_elsewhere));
         findings.extend(definitions(found, &roles, &change.crds()));
         if switches {
             let gained: Vec<_> = roles.iter().copied().filter(|role| !held.contains(role)).collect();

@@ -5,13 +5,14 @@ use anyhow::Result;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use refit_planner::Blocker;
 use serde_json::{Value, json};
 
 use super::crd::Crd;
 use super::deployment::{Manager, replicas};
 use super::found::Found;
 use super::journal::{Copy, Journal, TakenOver};
-use super::migrations::Migration;
+use super::migrations::{self, Migration};
 use super::pods::Pods;
 use super::proposal::Change;
 use super::server::{Id, Server};
@@ -36,12 +37,7 @@ impl<'a> Steps<'a> {
         for namespace in change.objects.iter().filter(|object| Id::of(object).is::<Namespace>()) {
             self.server.apply(namespace).await?;
         }
-        for migration in migrations {
-            announce(&format!("Migrating {}", migration.what));
-            if let Some(crd) = found.crds.get(migration.crd) {
-                self.rewrite(Crd(crd), migration.edit).await?;
-            }
-        }
+        self.migrate(migrations, |name| found.crds.get(name).map(Crd)).await?;
         Journal::begin(self.server, change).await
     }
 
@@ -50,6 +46,7 @@ impl<'a> Steps<'a> {
         let (change, server) = (&journal.change, self.server);
         let ran = journal.previous.iter().filter(|copy| copy.id.is::<Deployment>() && copy.object.is_some());
         let ran: Vec<_> = ran.map(|copy| copy.id.clone()).collect();
+        journal.confirm(server).await?;
         ran.iter().for_each(|id| announce(&format!("Stopping {id}")));
         self.pods.stop(&ran).await?;
 
@@ -61,9 +58,13 @@ impl<'a> Steps<'a> {
         {
             server.delete(id).await?;
         }
-        if !self.mixed(change).await?.is_empty() {
+        let migrations = change.migrations(migrations::ALL);
+        if !migrations.is_empty() || !self.mixed(change).await?.is_empty() {
             announce("Starting the webhooks, which convert stored objects");
             self.start(change, Manager(&change.manager().with_webhooks_only())).await?;
+            // Again, for what the old manager has written since.
+            self.migrate(&migrations, |name| change.crds().into_iter().find(|crd| crd.name() == name))
+                .await?;
             self.migrate_storage(change).await?;
         }
 
@@ -113,6 +114,20 @@ impl<'a> Steps<'a> {
         Ok(mixed)
     }
 
+    async fn migrate<'c>(
+        &self,
+        migrations: &[&Migration],
+        crd: impl Fn(&str) -> Option<Crd<'c>>,
+    ) -> Result<()> {
+        for migration in migrations {
+            announce(&format!("Migrating {}", migration.what));
+            if let Some(crd) = crd(migration.crd) {
+                self.rewrite(crd, migration.edit).await?;
+            }
+        }
+        Ok(())
+    }
+
     async fn migrate_storage(&self, change: &Change) -> Result<()> {
         for crd in self.mixed(change).await? {
             announce(&format!("Storing {} as {}", crd.name(), crd.storage()));
@@ -133,8 +148,9 @@ impl<'a> Steps<'a> {
 
     /// Leaves all as the journal found it. Migrations stay, as does the namespace.
     pub async fn roll_back(&self, journal: &Journal) -> Result<()> {
+        journal.confirm(self.server).await?;
         announce("Rolling back");
-        self.pods.stop(&[Id::of(journal.change.manager().0)]).await?;
+        self.stop_new_manager(journal).await?;
         let (deployments, rest): (Vec<_>, Vec<_>) =
             journal.previous.iter().partition(|it| it.id.is::<Deployment>());
         // Their webhooks come back before ours go, so that there is no moment in which any edit would be admitted.
@@ -147,6 +163,24 @@ impl<'a> Steps<'a> {
             }
         }
         Ok(())
+    }
+
+    /// A pod that does not end must not leave the cluster with no manager. Leases keep two of refit's apart, but
+    /// Metal3's controllers heed none.
+    async fn stop_new_manager(&self, Journal { change, previous, .. }: &Journal) -> Result<()> {
+        let id = Id::of(change.manager().0);
+        let earlier = previous.iter().find(|copy| copy.id == id).and_then(|copy| copy.object.as_ref());
+        let pod = |deployment: &Value| deployment["spec"]["template"].clone();
+        if self.server.get(&id).await?.as_ref().map(pod) == earlier.map(pod) {
+            return Ok(());
+        }
+        match self.pods.stop(&[id]).await {
+            Err(error) if error.is::<Blocker>() && change.taken.is_empty() => {
+                announce(&format!("Going on all the same: {error}"));
+                Ok(())
+            }
+            outcome => outcome,
+        }
     }
 
     /// Waits for the Deployments that a rollback has started again.

@@ -19,7 +19,7 @@ use super::uninstall::Removal;
 const RULES: &str = "machinedrainrules.cluster.x-k8s.io";
 
 fn installed(minor: u64) -> (Found, Vec<Value>) {
-    let own = deployment::manifests(Role::VARIANTS, "example/refit:a", &Version::new(0, minor, 0), None);
+    let own = deployment::manifests(Role::VARIANTS, "example/refit:a", &Version::new(0, minor, 0), None, &[]);
     let of_kind = |kind| own.iter().filter(move |object| object["kind"] == kind).cloned();
     let crds = of_kind("CustomResourceDefinition").map(|crd| (Crd(&crd).name().into(), crd)).collect();
     (Found { crds, manager: of_kind("Deployment").next(), ..Found::default() }, own)
@@ -32,6 +32,7 @@ fn upgrade_to(minor: u64) -> Request {
         roles: Vec::new(),
         take_over: false,
         upgrade: true,
+        dry_run: false,
     }
 }
 
@@ -59,6 +60,27 @@ fn objects_are_verified_as_the_migrations_will_leave_them() {
 fn an_earlier_minor_is_refused_and_the_version_to_use_named() {
     let blockers = proposal::make(&upgrade_to(2), &mut installed(3).0, &[]).findings.blockers;
     assert_eq!(Vec::from_iter(blockers.iter().map(|it| it.remedy.as_str())), ["use refit v0.3.0"]);
+}
+
+#[test]
+fn a_manager_that_was_scaled_to_nothing_is_started_only_after_the_checks() {
+    let switches = |replicas: u32| {
+        let (mut found, _) = installed(1);
+        found.manager.as_mut().unwrap()["spec"]["replicas"] = replicas.into();
+        proposal::make(&upgrade_to(1), &mut found, &[]).switches
+    };
+    assert_eq!([2, 0].map(switches), [false, true]);
+}
+
+#[test]
+fn an_upgrade_that_flux_will_make_can_be_checked_and_not_made() {
+    let is_blocked = |dry_run| {
+        let (mut found, _) = installed(1);
+        found.manager.as_mut().unwrap()["metadata"]["labels"]["kustomize.toolkit.fluxcd.io/name"] =
+            "a".into();
+        !proposal::make(&Request { dry_run, ..upgrade_to(2) }, &mut found, &[]).findings.blockers.is_empty()
+    };
+    assert_eq!([true, false].map(is_blocked), [false, true]);
 }
 
 #[test]

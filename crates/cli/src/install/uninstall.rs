@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use strum::VariantArray;
 
 use super::Common;
-use super::crd::Crd;
+use super::crd::{Crd, is_set};
 use super::deployment::{Manager, replicas};
 use super::found::{Found, has_own_label, provider, role_of};
 use super::journal::{Copy, Journal, TakenOver};
@@ -26,7 +26,7 @@ use crate::version;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Go on although a rollout or an upgrade has not ended
+    /// Go on although a rollout has not ended, or a provider that comes back would drop a field
     #[arg(long)]
     force: bool,
     /// How to print the outcome
@@ -133,8 +133,8 @@ impl Removal {
             let cause = "it is another manager, which may need these rights and CRDs";
             Blocker::new(Code::InstallConflict, stray.to_string(), cause, "remove it first")
         }));
-        findings.warnings.extend(copies.iter().filter_map(|copy| narrowing(found, copy)));
-        if force { &mut findings.warnings } else { &mut findings.blockers }.extend(unfinished(found));
+        let losses = copies.iter().filter_map(|copy| narrowing(found, copy)).chain(unfinished(found));
+        if force { &mut findings.warnings } else { &mut findings.blockers }.extend(losses);
         Self { handed_back: copies, crds: unwanted.map(|crd| Id::of(crd.0)).collect(), findings }
     }
 
@@ -186,26 +186,17 @@ impl Removal {
     }
 }
 
-/// A CRD that goes back to a schema with fewer fields than objects may have by now.
+/// A CRD that goes back to a schema which lacks a field that its objects have by now.
 fn narrowing(found: &Found, copy: &Copy) -> Option<Blocker> {
-    let present = found
-        .crds
-        .get(&copy.id.name)
-        .filter(|_| found.objects.get(&copy.id.name).is_some_and(|all| !all.is_empty()))?;
-    let mut lost = Crd(copy.object.as_ref()?).drops_from(Crd(present));
-    lost.retain(|field| field.starts_with(&format!("{} spec", Crd(present).storage())));
-    let cause = format!(
-        "its provider's version lacks {}, which will be dropped from objects that set it",
-        words::list(&lost)
-    );
-    (!lost.is_empty()).then(|| {
-        Blocker::new(
-            Code::CrdIncompatible,
-            copy.id.to_string(),
-            cause,
-            "upgrade that provider first, if any does",
-        )
-    })
+    let (present, objects) = (Crd(found.crds.get(&copy.id.name)?), found.objects.get(&copy.id.name)?);
+    let lacking = Crd(copy.object.as_ref()?).drops_from(present);
+    let paths = lacking.iter().filter_map(|field| field.strip_prefix(present.storage())?.strip_prefix(' '));
+    let is_lost = |path: &&str| path.starts_with("spec") && objects.iter().any(|object| is_set(object, path));
+    let lost: Vec<_> = paths.filter(is_lost).collect();
+    let cause =
+        format!("its provider's version lacks {}, which objects have and would lose", words::list(&lost));
+    let remedy = "remove that from the objects, or add --force";
+    (!lost.is_empty()).then(|| Blocker::new(Code::CrdIncompatible, copy.id.to_string(), cause, remedy))
 }
 
 /// What the manager has begun, and nobody would finish as it meant to.

@@ -9,7 +9,7 @@ use refit_api::cluster::Cluster;
 use refit_api::host::BareMetalHost;
 use refit_api::keys::label;
 use refit_api::metal3::{Metal3Cluster, Metal3Machine};
-use refit_planner::node::provider_id;
+use refit_planner::node::{provider_id, takes_host_label};
 use refit_planner::{Blocker, Code, words};
 use refit_workload::Session;
 
@@ -102,9 +102,7 @@ pub async fn sync_labels(ctx: &Context, cluster: &Cluster, host: &BareMetalHost,
 }
 
 fn mirror_labels(node: &mut Node, host: &BareMetalHost, prefixes: &[&str]) {
-    let synced = |key: &str| {
-        key != label::HOST_UID && key.split_once('/').is_some_and(|(prefix, _)| prefixes.contains(&prefix))
-    };
+    let synced = |key: &str| takes_host_label(key, prefixes);
     node.labels_mut().retain(|key, _| !synced(key));
     node.labels_mut().extend(host.labels().clone().into_iter().filter(|(key, _)| synced(key)));
 }

@@ -70,12 +70,13 @@ fn deployment(installation: Installation, replicas: u32) -> Value {
 }
 
 fn container(installation: Installation) -> Value {
+    let variable = |name, path| json!({ "name": name, "valueFrom": { "fieldRef": { "fieldPath": path } } });
     let probe = |path| json!({ "httpGet": { "path": path, "port": "health" }, "periodSeconds": 5 });
     json!({
         "name": "manager",
         "image": concat!("refit:v", env!("CARGO_PKG_VERSION")),
         "args": arguments(installation),
-        "env": [{ "name": "POD_NAMESPACE", "valueFrom": { "fieldRef": { "fieldPath": "metadata.namespace" } } }],
+        "env": [variable("POD_NAME", "metadata.name"), variable("POD_NAMESPACE", "metadata.namespace")],
         "ports": [
             { "name": "health", "containerPort": HEALTH_PORT },
             { "name": "metrics", "containerPort": METRICS_PORT },

@@ -135,13 +135,18 @@ fn successor(itinerary: &Itinerary<'_>, peer: &Machine, node: &Node, creation: &
     let inventory = itinerary.inventory;
     let config = peer.spec.bootstrap.config_ref.as_ref().and_then(|it| inventory.configs.get(&it.name));
     let config = config.map(|it| json!(it.spec).to_string()).unwrap_or_default();
-    let named: BTreeSet<_> = config.split(['"', ',', '=', ' ', '\\']).collect();
+    let named: BTreeSet<_> = config.split(['"', '\'', ',', ' ', '\\']).collect();
     let mut labels = node.labels().clone();
-    labels.retain(|key, _| {
-        INNATE.contains(&key.as_str()) || peer.labels().contains_key(key) || named.contains(key.as_str())
+    labels.retain(|key, value| {
+        INNATE.contains(&key.as_str())
+            || (node::takes_machine_label(key) && peer.labels().contains_key(key))
+            || named.iter().any(|word| word.trim_start_matches("--node-labels=") == format!("{key}={value}"))
     });
+    let prefixes: Vec<_> =
+        inventory.metal3_cluster().iter().flat_map(|it| it.label_sync_prefixes()).collect();
     let host = creation.host.as_ref().and_then(|name| inventory.hosts.get(name));
-    labels.extend(host.map(|host| host.labels().clone()).unwrap_or_default());
+    let offered = host.into_iter().flat_map(|host| host.labels().clone());
+    labels.extend(offered.filter(|(key, _)| node::takes_host_label(key, &prefixes)));
 
     let mut successor = Node { spec: node.spec.clone(), ..Node::default() };
     successor.metadata.labels = Some(labels);

@@ -9,7 +9,7 @@ use refit_api::policy::S3;
 use super::provisioner::is_manager;
 use super::{Contents, Facts, Itinerary, Report, volumes};
 use crate::inventory::title;
-use crate::{Blocker, Code};
+use crate::{Blocker, Code, CommandLine};
 
 pub fn check(itinerary: &Itinerary<'_>, facts: &Facts, report: &mut Report) {
     let Ok(contents @ Contents { provisioners: Some(pods), .. }) = &facts.contents else { return };
@@ -28,12 +28,10 @@ pub fn check(itinerary: &Itinerary<'_>, facts: &Facts, report: &mut Report) {
     }
 }
 
-/// Whether a manager has the role `upgrade`, as one that is given no roles does.
-fn takes_snapshots(pod: &Pod) -> bool {
-    let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
-    let mut roles =
-        containers.flat_map(|it| it.args.iter().flatten()).filter_map(|it| it.strip_prefix("--roles="));
-    roles.next_back().is_none_or(|roles| roles.split(',').any(|role| role == "upgrade"))
+fn takes_snapshots(manager: &Pod) -> bool {
+    let arguments =
+        manager.spec.iter().flat_map(|spec| &spec.containers).flat_map(|it| it.args.iter().flatten());
+    CommandLine::new(arguments.map(String::as_str)).has_role("upgrade")
 }
 
 fn on_host(manager: &Pod, directory: &str, contents: &Contents) -> Option<String> {

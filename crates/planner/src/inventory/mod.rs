@@ -65,6 +65,10 @@ pub struct Inventory {
 }
 
 impl Inventory {
+    pub(crate) fn metal3_cluster(&self) -> Option<&Metal3Cluster> {
+        self.metal3_clusters.get(&self.cluster.spec.infrastructure_ref.as_ref()?.name).map(Arc::as_ref)
+    }
+
     /// Picks a cluster out of one namespace's objects, which are at their stored versions. Of two objects
     /// with one name, the later counts.
     pub fn new<'a>(cluster: &str, objects: impl IntoIterator<Item = &'a Value>) -> Result<Self, Blocker> {

@@ -157,10 +157,7 @@ impl Inventory {
     }
 
     fn found_cluster(&mut self) {
-        let reference = self.cluster.spec.infrastructure_ref.as_ref();
-        let domains = reference
-            .and_then(|it| self.metal3_clusters.get(&it.name))
-            .map(|it| it.spec.failure_domains.clone());
+        let domains = self.metal3_cluster().map(|it| it.spec.failure_domains.clone());
         let status = Arc::make_mut(&mut self.cluster).status.get_or_insert_default();
         status.initialization.infrastructure_provisioned = Some(true);
         status.initialization.control_plane_initialized = Some(true);

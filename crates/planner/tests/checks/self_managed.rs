@@ -57,15 +57,21 @@ fn a_provisioner_that_is_tied_to_a_doomed_node_blocks_only_a_cluster_that_manage
 
 #[test]
 fn a_label_that_was_set_by_hand_goes_with_the_last_node_that_has_it() {
-    let wanted = json!([{"matchExpressions": [{"key": "ironic", "operator": "Exists"}]}]);
-    let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": wanted}});
-    let mut case = with_ironic(json!({"affinity": {"nodeAffinity": required}}));
-    label_node(&mut case, "host-worker-0", "ironic");
-    label_node(&mut case, "host-worker-1", "ironic");
-    case.is_clear();
-    case.replace("worker-1").blocks(Code::ProvisionerStranded, &["host-worker-1", "set by hand"]);
-    case.edit("Machine/worker-0", json!({"metadata": {"labels": {"ironic": "yes"}}}));
-    case.is_clear();
+    let labelled = |key: &str| {
+        let wanted = json!([{"matchExpressions": [{"key": key, "operator": "Exists"}]}]);
+        let required =
+            json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": wanted}});
+        let mut case = with_ironic(json!({"affinity": {"nodeAffinity": required}}));
+        label_node(&mut case, "host-worker-0", key);
+        label_node(&mut case, "host-worker-1", key);
+        case.is_clear();
+        case.replace("worker-1").blocks(Code::ProvisionerStranded, &["host-worker-1", "set by hand"]);
+        case.edit("Machine/worker-0", json!({"metadata": {"labels": {key: "yes"}}}));
+        case
+    };
+    labelled("node-role.kubernetes.io/ironic").is_clear();
+    // A Machine does not hand this one to its Node.
+    labelled("ironic").blocks(Code::ProvisionerStranded, &["set by hand"]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Node, Taint};
 use kube::ResourceExt;
 use refit_api::cluster::{Machine, TaintPropagation};
 use refit_api::keys::{annotation, taint};
-use refit_planner::node::{Mismatch, expected_version};
+use refit_planner::node::{Mismatch, expected_version, takes_machine_annotation, takes_machine_label};
 
 use crate::kit::objects;
 
@@ -29,22 +29,11 @@ pub fn sync(node: &mut Node, machine: &Machine, superseded: bool) {
 }
 
 fn sync_metadata(node: &mut Node, machine: &Machine) {
-    let within = |key: &str, domain: &str| {
-        key.split('/')
-            .next()
-            .and_then(|prefix| prefix.strip_suffix(domain))
-            .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
-    };
-    let chosen = |all: &Map, wanted: &dyn Fn(&str) -> bool| -> Map {
+    let chosen = |all: &Map, wanted: fn(&str) -> bool| -> Map {
         all.iter().filter(|(key, _)| wanted(key)).map(|(key, value)| (key.clone(), value.clone())).collect()
     };
-    // Only these domains: a kubelet cannot set them itself, and nothing else of a Machine's belongs on a Node.
-    let labels = chosen(machine.labels(), &|key| {
-        key.starts_with("node-role.kubernetes.io/")
-            || within(key, "node-restriction.kubernetes.io")
-            || within(key, "node.cluster.x-k8s.io")
-    });
-    let mut annotations = chosen(machine.annotations(), &|key| within(key, "node.cluster.x-k8s.io"));
+    let labels = chosen(machine.labels(), takes_machine_label);
+    let mut annotations = chosen(machine.annotations(), takes_machine_annotation);
     annotations.insert(annotation::NODE_CLUSTER_NAME.into(), machine.spec.cluster_name.clone());
     annotations.insert(annotation::NODE_CLUSTER_NAMESPACE.into(), objects::namespace(machine).into());
     annotations.insert(annotation::NODE_MACHINE.into(), machine.name_any());
