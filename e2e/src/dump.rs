@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{DynamicObject, ObjectList, Patch};
 use kube::{Api, Client, ResourceExt};
+use refit_api::Version;
 use refit_api::bootstrap::EncryptionAlgorithm;
 use refit_api::keys::{SECRET_TYPE, label};
 use refit_kubeadm::certificates::{DAY, generate_ca};
@@ -22,11 +23,11 @@ const NAMESPACE: &str = "metal3";
 const VIP: &str = "192.168.111.249";
 const PORT: &str = "6443";
 
-/// What each release has stored. They are never edited.
+/// What each release has stored, oldest first. They are never edited.
 pub fn frozen() -> Result<Vec<PathBuf>> {
     let files = std::fs::read_dir(tools::in_checkout("e2e/frozen"))?;
     let mut paths = files.map(|file| Ok(file?.path())).collect::<Result<Vec<_>>>()?;
-    paths.sort();
+    paths.sort_by_key(|path| path.file_stem()?.to_str()?.parse::<Version>().ok());
     Ok(paths)
 }
 

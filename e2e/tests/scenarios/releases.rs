@@ -28,7 +28,9 @@ const FREEZE: &str = "REFIT_FREEZE";
 
 pub fn scenarios() -> Result<Vec<Scenario>> {
     let mut all = vec![scenario!(b14_new_defaults_on_a_settled_cluster_roll_nothing)];
-    for path in dump::frozen()? {
+    let frozen = dump::frozen()?;
+    ensure!(!frozen.is_empty() || std::env::var_os(FREEZE).is_some(), "e2e/frozen holds no dump");
+    for path in frozen {
         let release = path.file_stem().unwrap_or_default().display();
         let name = format!("b14_what_{release}_stored_is_loaded_whole_and_left_settled");
         all.push(Scenario::new(name, async move |bed| is_left_settled(bed, path).await));
