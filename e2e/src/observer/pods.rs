@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::api::core::v1::{Pod, PodCondition};
+use k8s_openapi::api::core::v1::{Node, Pod, PodCondition};
 use kube::ResourceExt;
 use refit_api::Version;
-use refit_api::keys::label;
+use refit_api::keys::{annotation, label};
 
 use super::Violation;
 use super::journal::{Event, Fate, Object};
@@ -19,11 +19,7 @@ pub fn judge(events: &[Event], facts: &Facts) -> Vec<Violation> {
     for event in events {
         let exists = event.fate == Fate::Exists;
         match &event.object {
-            Object::Node(node)
-                if exists && node.spec.as_ref().is_none_or(|spec| spec.unschedulable != Some(true)) =>
-            {
-                in_service.insert(node.name_any());
-            }
+            Object::Node(node) if exists && is_in_service(node) => drop(in_service.insert(node.name_any())),
             Object::Node(node) => drop(in_service.remove(&node.name_any())),
             Object::Pod(pod) => {
                 let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).unwrap_or_default();
@@ -54,6 +50,12 @@ pub fn judge(events: &[Event], facts: &Facts) -> Vec<Violation> {
     violations
 }
 
+/// One that a swap has cordoned still is: its pods leave by being scaled down, after their successors are ready.
+fn is_in_service(node: &Node) -> bool {
+    node.spec.as_ref().is_none_or(|spec| spec.unschedulable != Some(true))
+        || node.annotations().contains_key(annotation::SWAP_LEAVING)
+}
+
 pub fn is_application(pod: &Pod) -> bool {
     pod.metadata.namespace.as_deref() != Some("kube-system")
 }
@@ -82,7 +84,6 @@ fn api_server_minor(pod: &Pod) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
-    use k8s_openapi::api::core::v1::Node;
     use serde_json::{from_value, json};
 
     use super::super::journal::Journal;

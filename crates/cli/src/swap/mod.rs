@@ -21,7 +21,7 @@ pub use self::flags::Args;
 use self::follow::{Course, Follower};
 use crate::hints::Hints;
 use crate::output::{self, BLOCKED, Format, plain};
-use crate::{confirm, plan};
+use crate::{confirm, plan, version};
 
 struct Session<'a> {
     args: &'a Args,
@@ -31,6 +31,9 @@ struct Session<'a> {
 
 pub async fn run(args: &Args) -> Result<ExitCode> {
     let client = args.connect.client().await?;
+    if !args.dry_run {
+        version::ensure_compatible(&client).await?;
+    }
     let hints = Hints::new(&args.connect, client.default_namespace(), &args.cluster);
     let mut session = Session { args, desk: Desk::new(client, &args.cluster), hints };
     session.run().await

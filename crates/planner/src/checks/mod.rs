@@ -18,7 +18,7 @@ mod policy;
 mod provisioner;
 mod snapshots;
 mod versions;
-mod volumes;
+pub(crate) mod volumes;
 
 use kube::ResourceExt;
 use refit_api::metal3::Metal3MachineTemplate;

@@ -10,7 +10,7 @@ use super::generated::Generated;
 use super::holdings::{Holdings, Item, Key, each, text};
 use super::portable::CRD;
 use super::volumes::{self, CLAIM};
-use super::workload::{self, CRON_JOB, DAEMON_SET, JOB, POD, STATEFUL_SET};
+use super::workload::{self, CRON_JOB, DAEMON_SET, JOB, POD};
 use super::{Record, apis};
 use crate::{Blocker, Code, words};
 
@@ -77,6 +77,7 @@ impl<'a> Cargo<'a> {
         let fate = |item: &'a Item| (&item.key, judge.fate(item).unwrap_or_else(Fate::Stuck));
         cargo.fates = source.all().filter(is_own).map(fate).collect();
         cargo.calls = Calls::among(source, cargo.those(|_, fate| !matches!(fate, Fate::Left | Fate::Copied)));
+        cargo.double_what_addons_call();
         while cargo.hold_back_a_caller().is_some() {}
         cargo
     }
@@ -115,11 +116,30 @@ impl<'a> Cargo<'a> {
         Ok(if modes.contains(&Mode::Leave) { Some(Mode::Leave) } else { modes.first().copied() })
     }
 
+    pub fn is_annotated(&self, item: &Item) -> bool {
+        self.mode(item) != Ok(None)
+    }
+
+    /// All that add-ons call, directly or through others.
+    pub fn needed_by_addons(&self) -> impl Iterator<Item = &'a Item> + use<'a> {
+        let (source, needed) = (self.source, self.calls.needed_by(|it| self.fate(it) == Some(&Fate::InBoth)));
+        needed.into_iter().filter_map(move |key| source.get(key))
+    }
+
+    /// Add-ons are awaited before any replica moves, so what they call cannot wait for its turn.
+    fn double_what_addons_call(&mut self) {
+        for item in self.needed_by_addons() {
+            if self.fate(&item.key) == Some(&Fate::StartFirst) && !self.is_annotated(item) {
+                self.fates.insert(&item.key, Fate::InBoth);
+            }
+        }
+    }
+
     /// One that would be cut off from what it calls stays with it. `None` once there is no other.
     fn hold_back_a_caller(&mut self) -> Option<()> {
         let (caller, callee, code) = self.calls.pairs().find_map(|(caller, callee)| {
             let Fate::Stuck(why) = self.fate(callee)? else { return None };
-            let is_free = self.mode(self.source.get(caller)?) == Ok(None) && self.fate(caller)?.is_scaled();
+            let is_free = !self.is_annotated(self.source.get(caller)?) && self.fate(caller)?.is_scaled();
             is_free.then_some((caller, callee, why.code))
         })?;
         let message = format!("its settings name a Service of {callee}, which stays");
@@ -182,11 +202,7 @@ impl Judge<'_> {
         if !workload::is_scalable(item) {
             return Ok(if runs || item.kind() == DAEMON_SET { Fate::InBoth } else { Fate::Copied });
         }
-        let alone = match item.kind() {
-            _ if has_data => Some("it mounts a volume"),
-            STATEFUL_SET => Some("each of its pods has an identity"),
-            _ => (item["spec"]["strategy"]["type"] == "Recreate").then_some("its strategy is Recreate"),
-        };
+        let alone = has_data.then_some("it mounts a volume").or(workload::solitude(item));
         match (mode, alone) {
             (Some(Mode::Both), _) => Ok(Fate::InBoth),
             _ if item.kind() == CRON_JOB => Ok(Fate::StopFirst),

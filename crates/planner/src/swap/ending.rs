@@ -11,6 +11,7 @@ use super::cargo::{Cargo, Fate};
 use super::holdings::{Item, each};
 use super::record::acknowledge;
 use super::review::{self, about};
+use super::workload::Pin;
 use super::write::{Place, Write};
 use super::{Due, Site, State, Step, act, addons, fleet, wait, workload};
 use crate::inventory::is;
@@ -57,7 +58,16 @@ fn weigh(state: &State, findings: &mut Findings) -> Result<(), Blocker> {
         cargo.those(|it, fate| *fate == Fate::RunsOut || (fate.is_scaled() && workload::replicas(it) > 0)),
         "move them by hand",
     );
-    blockers.extend(review::stuck(&cargo).chain(started));
+    let has_moved =
+        |item: &Item| Pin::current(&state.record, item).is_some() && workload::replicas(item) == 0;
+    let is_stopped = |item: &Item| target.get(&item.key).is_none_or(|copy| workload::replicas(copy) == 0);
+    let stopped = about(
+        (Code::Downtime, from),
+        "these ran before the move, and now run in neither cluster",
+        cargo.those(|item, fate| fate.is_scaled() && has_moved(item) && is_stopped(item)),
+        "start them, or pass --acknowledge Downtime",
+    );
+    blockers.extend(review::stuck(&cargo).chain(started).chain(stopped));
     let left = cargo.those(|_, fate| *fate == Fate::Left);
     let unique = cargo.those(|item, fate| fate.is_copied() && target.get(&item.key).is_none());
     let notes = [

@@ -85,6 +85,12 @@ fn texts(value: &Value) -> String {
     }
 }
 
+/// Whether any text of an object has a cluster's endpoint as a whole word.
+pub(super) fn is_named_in(object: &Value, cluster: &Cluster) -> bool {
+    let host = cluster.spec.control_plane_endpoint.host.as_deref().filter(|host| !host.is_empty());
+    host.is_some_and(|host| !occurrences(&texts(object), host).is_empty())
+}
+
 fn ids_in(config: &Value) -> BTreeSet<u8> {
     let text = texts(config);
     router_ids(&text)

@@ -128,7 +128,7 @@ fn carry(state: &State, from: &Site, to: &Site, updates: &mut Vec<Write>) -> Due
     fleet.cordon()?;
     let shift = Shift::new(state, &cargo, target, fleet.front());
     autoscalers::pause_or_resume(state, Some(&cargo), target)?;
-    shift.advance().map_err(|step| fleet.make_room(step))?;
+    shift.advance().map_err(|step| fleet.find_room(step))?;
     fleet.release()?;
     match fleet.kept(&cargo) {
         kept if kept.is_empty() => Ok(()),

@@ -84,6 +84,8 @@ pub struct Record {
     pub acknowledged: Vec<Code>,
     /// How often it has turned round.
     pub turns: u32,
+    /// The latest in which it set out with all in one cluster. Replica counts from before that are history.
+    pub first_turn: u32,
     /// Nothing is copied or scaled any more, so the clusters may be changed freely.
     pub moved: bool,
 }
@@ -113,6 +115,7 @@ impl Record {
             pools,
             acknowledged: wish.acknowledged,
             turns: 0,
+            first_turn: 0,
             moved: false,
         })
     }
@@ -143,8 +146,9 @@ impl Record {
         let mut next = self.clone();
         if direction != self.direction() {
             (next.turns, next.moved) = (self.turns.wrapping_add(1), false);
-            // That was said of one cluster at one time.
-            next.acknowledged.retain(|code| *code != Code::WorkloadUnreachable);
+            next.first_turn = if self.moved { next.turns } else { self.first_turn };
+            // These were said of one cluster at one time.
+            next.acknowledged.retain(|code| !matches!(code, Code::WorkloadUnreachable | Code::LocalData));
         }
         for code in acknowledged {
             if !next.accepts(*code) {

@@ -105,6 +105,8 @@ impl<'a> Shift<'a> {
         match fate {
             Fate::StopFirst => self.stop_first(item, copy, count)?,
             _ if replicas(item) > 0 => self.start_first(item, copy, count)?,
+            // The copy has been deleted since, and made again.
+            _ if replicas(copy) == 0 => self.scale(self.state.places().1, copy, count)?,
             _ => {}
         }
         let (available, wanted) = (workload::available(self.target, copy), count.min(replicas(copy)));

@@ -22,6 +22,14 @@ pub(super) fn is_scalable(item: &Item) -> bool {
     )
 }
 
+/// Why its author may not want it to run twice.
+pub(super) fn solitude(item: &Item) -> Option<&'static str> {
+    match item.kind() {
+        STATEFUL_SET => Some("each of its pods has an identity"),
+        _ => (item["spec"]["strategy"]["type"] == "Recreate").then_some("its strategy is Recreate"),
+    }
+}
+
 pub(super) fn replicas(item: &Item) -> usize {
     match item.kind() {
         CRON_JOB => usize::from(item["spec"]["suspend"] != true),
@@ -119,5 +127,7 @@ pub(super) fn count(record: &Record, item: &Item, copy: Option<&Item>) -> usize 
     // One that had moved wholly may have been scaled since. One that was half-way has only its pin.
     let is_whole = replicas(item) > 0 && copy.is_none_or(|copy| replicas(copy) == 0);
     let earlier = [item].into_iter().chain(copy).filter_map(|it| Pin::of(record, it)).max();
-    earlier.filter(|_| !is_whole).map_or(replicas(item), |pin| pin.replicas)
+    earlier
+        .filter(|pin| !is_whole && pin.turns >= record.first_turn)
+        .map_or(replicas(item), |pin| pin.replicas)
 }

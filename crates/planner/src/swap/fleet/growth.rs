@@ -69,6 +69,18 @@ impl Fleet<'_> {
             .map_or(step, |write| Step::Act(vec![write]))
     }
 
+    /// With no host free, the one in hand may be empty already: a workload that stops whole has left it.
+    pub fn find_room(&self, step: Step) -> Step {
+        match self.make_room(step) {
+            Step::Wait(full)
+                if full.code == Code::NoRoom && self.leaving().is_some_and(|it| it.load == 0) =>
+            {
+                self.release().err().unwrap_or(Step::Wait(full))
+            }
+            step => step,
+        }
+    }
+
     /// Frees the hosts that `nodeReuse` keeps for the pools that are being emptied.
     fn reserved(&self) -> Vec<Write> {
         let inventory = &self.from.inventory;

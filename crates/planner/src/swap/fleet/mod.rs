@@ -139,14 +139,18 @@ impl<'a> Fleet<'a> {
         self.unmark()
     }
 
-    /// What still runs or holds a host, once nothing more can be done.
+    /// What stays behind or holds a host, once nothing more can be done.
     pub fn kept(&self, cargo: &Cargo<'_>) -> Vec<Blocker> {
         let runs = |item: &Item| {
             cargo.source.pods(&item.key).next().is_some()
                 || (workload::is_scalable(item) && workload::replicas(item) > 0)
         };
+        // Once all has moved nothing more is copied. The old cluster has its own of what does not run.
+        let is_forward = self.state.record.direction() == Direction::Forward;
         let stuck = cargo.fates().filter_map(|(item, fate)| match fate {
-            Fate::Stuck(why) if runs(item) || why.code == Code::InvalidSpec => Some(why.clone()),
+            Fate::Stuck(why) if is_forward || runs(item) || why.code == Code::InvalidSpec => {
+                Some(why.clone())
+            }
             _ => None,
         });
         let mut kept = Vec::new();

@@ -9,9 +9,10 @@ use refit_api::cluster::Machine;
 use refit_api::keys::annotation;
 
 use super::{Pair, is_marked};
-use crate::checks::{Contents, Disks};
+use crate::checks::{Contents, Disks, volumes};
 use crate::swap::cargo::{Cargo, Fate};
-use crate::swap::holdings::Holdings;
+use crate::swap::holdings::{Holdings, Key};
+use crate::swap::volumes::CLAIM;
 use crate::swap::workload::{self, DAEMON_SET};
 use crate::swap::{Site, State};
 use crate::{Blocker, Code, policy};
@@ -45,6 +46,14 @@ pub(super) fn line_up<'a>(
         }
     }
     let contents = contents(cargo.source);
+    let local = volumes::local(&contents);
+    // Whether or not a pod mounts it: the operator may have stopped that to copy the data.
+    for volumes::Local { node, claim: (namespace, name), .. } in &local {
+        let claim = Key::new(CLAIM, namespace.as_deref().unwrap_or_default(), name);
+        if let Some(Fate::Stuck(why)) = cargo.fate(&claim) {
+            stuck.entry(node.as_str()).or_insert(why);
+        }
+    }
     let disks = Disks::of(&from.inventory, Some(&contents));
     let is_alone = pairs.iter().map(|pair| pair.from.machines.len()).sum::<usize>() == 1;
 

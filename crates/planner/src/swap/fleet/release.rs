@@ -17,6 +17,7 @@ use crate::{Blocker, Code, patch};
 const NODE: (&str, &str) = ("", "Node");
 /// The value of the annotation that has a Machine deleted first, where the swap set it.
 const BY_SWAP: &str = "refit-swap";
+const LOCAL_DATA: &str = "LocalData";
 
 impl Fleet<'_> {
     /// No host is chosen while another is on its way out.
@@ -84,7 +85,11 @@ impl Fleet<'_> {
                 act(self.state.object::<Machine>(&machine.name_any()).map(|item| {
                     let ours = item.annotation(annotation::DELETE_MACHINE) == Some(BY_SWAP);
                     let spared = ours.then(|| annotate(annotation::DELETE_MACHINE, None));
-                    let change = patch::merged(spared.into_iter().chain([unmarked]));
+                    // Or a later upgrade would wipe its data on the word that was given for the swap.
+                    let accepted = item.annotation(annotation::DELETE_MACHINE).is_some()
+                        && item.annotation(annotation::ACKNOWLEDGED) == Some(LOCAL_DATA);
+                    let revoked = accepted.then(|| annotate(annotation::ACKNOWLEDGED, None));
+                    let change = patch::merged(spared.into_iter().chain(revoked).chain([unmarked]));
                     Write::patch(Place::Management, item, change, format!("Kept {}", title(*machine)))
                 }))?;
             }
@@ -103,7 +108,7 @@ impl Fleet<'_> {
         let item = self.state.object::<Machine>(&machine.name_any());
         let condemned = annotate(annotation::DELETE_MACHINE, Some(BY_SWAP));
         // A policy knows nothing of the swap's flags. It would keep this machine, and give up another.
-        let accepted = holds_data.then(|| annotate(annotation::ACKNOWLEDGED, Some("LocalData")));
+        let accepted = holds_data.then(|| annotate(annotation::ACKNOWLEDGED, Some(LOCAL_DATA)));
         let due = item.filter(|item| *holds_data || item.annotation(annotation::DELETE_MACHINE).is_none());
         act(due.map(|item| {
             let condemned = item.annotation(annotation::DELETE_MACHINE).is_none().then_some(condemned);

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 
+use refit_api::keys::annotation;
+
 use crate::journey::manager;
 use crate::swap::cargo::{Cargo, Fate, annotate};
 use crate::swap::generated::SYSTEM;
 use crate::swap::holdings::{Holdings, Item, each, text};
 use crate::swap::portable::{API_SERVICE, differ};
 use crate::swap::volumes::{self, CLAIM};
-use crate::swap::workload::{CRON_JOB, available, replicas};
-use crate::swap::{Site, autoscalers};
+use crate::swap::workload::{CRON_JOB, available, replicas, solitude};
+use crate::swap::{Site, autoscalers, endpoint};
 use crate::{Blocker, Code, Findings};
 
 /// In one finding. The outlook lists every object.
@@ -41,6 +43,19 @@ pub fn contents(site: &Site, cargo: &Cargo<'_>, target: Option<&Holdings>, findi
         traffic(site, cargo),
         custom_resources(site, cargo),
         about(
+            (Code::RunsInBoth, site),
+            "these add-ons are made to run alone, and would run in both clusters",
+            cargo
+                .those(|it, fate| *fate == Fate::InBoth && solitude(it).is_some() && !cargo.is_annotated(it)),
+            &format!("for each that must not, {}", annotate("stop-first")),
+        ),
+        about(
+            (Code::EndpointShared, site),
+            "these name its endpoint, so their copies would use its API or claim its VIP",
+            cargo.those(|it, fate| fate.is_copied() && endpoint::is_named_in(it, &site.inventory.cluster)),
+            &format!("for each, {}, and give the other cluster one with its own endpoint", annotate("leave")),
+        ),
+        about(
             (Code::ScaledElsewhere, site),
             "Flux, Argo CD or an operator's autoscaler would undo the scaling of these",
             scaled().filter(is_watched),
@@ -66,6 +81,12 @@ pub fn contents(site: &Site, cargo: &Cargo<'_>, target: Option<&Holdings>, findi
             "the swap will wait for every replica of these, which lack some even now",
             scaled().filter(|item| available(source, item) < replicas(item)),
             &format!("mend each, or {}", annotate("leave")),
+        ),
+        about(
+            (Code::WorkloadMoving, site),
+            "add-ons call these, and are awaited in the other cluster before these start there",
+            cargo.needed_by_addons().filter(|item| cargo.fate(&item.key) != Some(&Fate::InBoth)),
+            &format!("if such an add-on cannot be ready without, {}", annotate("start-first")),
         ),
         scaled().next().map(|_| split()),
         about(
@@ -126,10 +147,13 @@ pub fn differences(site: &Site, cargo: &Cargo<'_>, target: &Holdings) -> Option<
             _ => fate.is_copied() && differ(item, copy, fate),
         })
     };
+    let is_orphan = |copy: &&Item| {
+        copy.annotation(annotation::SWAP_COPY).is_some() && cargo.source.get(&copy.key).is_none()
+    };
     about(
         (Code::CopyDiffers, site),
-        "the other cluster keeps its own version, or its own volume, of these",
-        cargo.those(differs),
+        "the other cluster keeps its own version or volume of these, or a copy whose original is deleted",
+        cargo.those(differs).chain(target.all().filter(is_orphan)),
         "compare the two, and carry over what matters",
     )
 }

@@ -191,9 +191,9 @@ fn a_volume_keeps_its_workload_its_callers_and_their_hosts_until_it_is_moved_by_
     let expected = expected.map(|object| format!("CannotMove {object}"));
     assert_eq!(named(&world(contents.clone()).preview(wish()).findings.blockers), expected);
     let mut world = world(contents).begin(&[Code::CannotMove, Code::Downtime]);
-    assert_eq!(stuck(&mut world), expected[1..]);
+    assert_eq!(stuck(&mut world), expected);
     world.cluster(NEW).add(claim("data"));
-    assert_eq!(stuck(&mut world), expected[1..], "a namesake may be empty");
+    assert_eq!(stuck(&mut world), expected, "a namesake may be empty");
     assert_eq!(world.summary(OLD)["machines"], 3);
 
     world.cluster(OLD).edit("PersistentVolumeClaim", "data", mode("by-hand"));
@@ -254,7 +254,10 @@ fn deleting_the_old_cluster_asks_again_about_all_that_would_be_lost() {
         world.management.change(host, json!({"metadata": {"labels": {label::HOLDS_DATA: "true"}}}));
     }
     let mut world = world.begin(&[Code::CannotMove, Code::LocalData]);
+    assert_eq!(stuck(&mut world), ["CannotMove PersistentVolumeClaim/shop/archive"]);
+    world.cluster(OLD).edit("PersistentVolumeClaim", "archive", mode("leave"));
     world.complete();
+    world.cluster(OLD).add(claim("later"));
     world.cluster(OLD).edit("Deployment", "web", json!({"spec": {"replicas": 1}}));
     let codes = |world: &World, accepted| {
         Vec::from_iter(swap::losses(&world.state(), accepted).blockers.iter().map(|it| it.code))
@@ -264,4 +267,45 @@ fn deleting_the_old_cluster_asks_again_about_all_that_would_be_lost() {
 
     world.cluster(NEW).objects.retain(|key, _| key.kind != "Pod");
     assert_eq!(codes(&world, &[Code::LocalData, Code::CannotMove]), [Code::WorkloadMoving]);
+}
+
+#[test]
+fn a_host_stays_while_a_volume_on_it_has_not_moved_although_nothing_mounts_that() {
+    let on_disk = |host: &str| {
+        let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [host]}]});
+        let spec = json!({
+            "local": {"path": "/mnt"}, "claimRef": {"namespace": "shop", "name": "data"},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
+        });
+        object("v1", &format!("PersistentVolume/{host}"), json!({"spec": spec}))
+    };
+    let mut world = world(vec![claim("data")]);
+    for node in world.clusters[OLD].all("Node") {
+        world.cluster(OLD).add(on_disk(super::store::name(&node)));
+    }
+    let mut world = world.begin(&[Code::CannotMove, Code::LocalData]);
+    assert_eq!(stuck(&mut world), ["CannotMove PersistentVolumeClaim/shop/data"]);
+    assert_eq!(world.summary(OLD)["machines"], 3);
+}
+
+#[test]
+fn what_an_addon_calls_runs_in_both_clusters() {
+    let contents = vec![
+        with(with(workload("Deployment", "operator", 1), mode("both")), calling("cache")),
+        workload("Deployment", "cache", 1),
+        service("cache"),
+    ];
+    let mut world = World::new(&[("big", 1)], contents).begin(&[]);
+    world.complete();
+    assert_eq!(world.summary(NEW)["ready"], 2);
+}
+
+#[test]
+fn a_copy_that_outlives_its_original_is_named_before_the_end() {
+    let mut world = world(vec![object(RBAC, "RoleBinding/shop/guest", json!({}))]).begin(&[]);
+    world.run_until("Chose");
+    world.cluster(OLD).objects.retain(|key, _| key.kind != "RoleBinding");
+    world.complete();
+    let warnings = swap::losses(&world.state(), &[]).warnings;
+    assert!(warnings.iter().any(|it| it.message.ends_with("RoleBinding/shop/guest")), "{warnings:?}");
 }

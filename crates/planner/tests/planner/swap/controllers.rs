@@ -172,7 +172,7 @@ fn run_machine(management: &mut Store, cluster: &mut Store, machine: &Value) {
         let is_free = |it: &&Value| {
             it["spec"]["consumerRef"].is_null() && it["metadata"]["labels"][label::HOST_REUSE].is_null()
         };
-        let consumer = json!({"apiVersion": "infrastructure.cluster.x-k8s.io/v1beta2", "kind": "Metal3Machine", "name": name(machine)});
+        let consumer = json!({"apiVersion": "infrastructure.cluster.x-k8s.io/v1beta2", "kind": "Metal3Machine", "namespace": "metal3", "name": name(machine)});
         return match hosts.iter().find(is_free) {
             _ if is_deleting(machine) => management.remove(machine),
             Some(free) => management.change(free, json!({"spec": {"consumerRef": consumer}})),

@@ -1,6 +1,6 @@
 //! Whole swaps. The world fails a test as soon as a replica is missing or a host leaves with pods on it.
 
-use refit_api::keys::annotation;
+use refit_api::keys::{annotation, label};
 use refit_planner::Code;
 use refit_planner::swap::{self, Direction, Record, Step};
 use serde_json::json;
@@ -111,6 +111,51 @@ fn going_back_brings_what_was_scaled_or_created_in_the_new_cluster() {
 }
 
 #[test]
+fn what_was_stopped_in_the_new_cluster_is_named_at_the_end_and_stays_stopped_on_the_way_back() {
+    let mut world = world().begin(&[]);
+    world.complete();
+    world.cluster(NEW).edit("CronJob", "report", json!({"spec": {"suspend": true}}));
+    assert_eq!(named(&swap::losses(&world.state(), &[]).blockers), ["Downtime Cluster/prod"]);
+    world.steer(Direction::Back, &[]);
+    world.complete();
+    assert_eq!(world.clusters[OLD].get("CronJob", "report")["spec"]["suspend"], true);
+}
+
+#[test]
+fn a_copy_that_is_deleted_after_its_replicas_have_moved_gets_them_again() {
+    let mut world = World::new(&[("big", 2)], vec![workload("Deployment", "web", 1)]).begin(&[]);
+    world.run_until("to 0 replicas in prod");
+    world.promised.clear();
+    world.cluster(NEW).objects.retain(|key, _| !["Deployment", "Pod"].contains(&key.kind.as_str()));
+    world.complete();
+    assert_eq!(world.summary(NEW)["ready"], 1);
+}
+
+#[test]
+fn a_set_that_stops_whole_gets_the_hosts_that_it_has_left() {
+    let mut world =
+        World::new(&[("big", 2)], vec![workload("StatefulSet", "db", 6)]).begin(&[Code::Downtime]);
+    world.complete();
+    assert_eq!(world.summary(NEW)["ready"], 6);
+}
+
+#[test]
+fn leave_to_wipe_data_ends_when_the_swap_turns_round() {
+    let mut world = world();
+    for host in
+        world.management.all("BareMetalHost").iter().filter(|it| it["spec"]["consumerRef"].is_object())
+    {
+        world.management.change(host, json!({"metadata": {"labels": {label::HOLDS_DATA: "true"}}}));
+    }
+    let mut world = world.begin(&[Code::LocalData]);
+    world.run_until("as empty");
+    world.steer(Direction::Back, &[]);
+    assert!(!world.record().unwrap().accepts(Code::LocalData));
+    world.complete();
+    assert_eq!(world.summary(OLD)["marked"], 0);
+}
+
+#[test]
 fn a_lost_new_cluster_is_left_only_when_the_operator_says_so() {
     let before = world().summary(OLD);
     let mut world = world().begin(&[]);
@@ -196,7 +241,7 @@ fn a_record_of_the_first_format_is_read_and_a_later_one_refused() {
     const FROZEN: &str = r#"{"format":1,"id":"first","name":"prod-v1-34","version":"v1.34.3",
         "endpoint":{"host":"192.0.2.2","port":6443},"routerId":3,"rewrites":[{"old":"a","new":"b"}],
         "image":{"url":"http://images.invalid/v1.34.3.raw","checksum":"sum"},
-        "pools":[{"old":"big","new":"prod-v1-34-big","replicas":2}],"acknowledged":["Downtime"],"turns":1,"moved":true}"#;
+        "pools":[{"old":"big","new":"prod-v1-34-big","replicas":2}],"acknowledged":["Downtime"],"turns":1,"firstTurn":1,"moved":true}"#;
     let read = |text: &str| {
         let cluster =
             json!({"metadata": {"name": OLD, "annotations": {annotation::SWAP_RECORD: text}}, "spec": {}});

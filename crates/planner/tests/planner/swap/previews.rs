@@ -11,7 +11,7 @@ use refit_planner::swap::{Rewrite, Wish};
 use serde_json::{Value, json};
 
 use super::named;
-use super::objects::{CORE, KEEPALIVED, definition, object, service, with, workload};
+use super::objects::{CORE, KEEPALIVED, definition, object, pod_spec, service, with, workload};
 use super::world::{NEW, OLD, World, wish};
 
 const PLANE: &str = "KubeadmControlPlane";
@@ -133,6 +133,17 @@ fn a_cluster_that_cannot_be_swapped_safely_is_refused() {
         (edited("BareMetalHost", "host-0", taken), "LocalData BareMetalHost/host-0"),
         (world(vec![with(workload("Deployment", "web", 1), flux)]), "ScaledElsewhere Cluster/prod"),
         (world(vec![exposed]), "TrafficNotMoved Cluster/prod"),
+        (
+            world(vec![object("v1", "ConfigMap/shop/cni", json!({"data": {"api": "192.0.2.1:6443"}}))]),
+            "EndpointShared Cluster/prod",
+        ),
+        (
+            world(vec![with(
+                workload("StatefulSet", "dns", 1),
+                pod_spec(json!({"priorityClassName": "system-a"})),
+            )]),
+            "RunsInBoth Cluster/prod",
+        ),
         (
             world(vec![definition(), object("example.com/v1", "Coupon/shop/a", json!({}))]),
             "RunsInBoth Cluster/prod",
