@@ -36,7 +36,7 @@ pub fn settled(spec: Spec, spares: usize) -> World {
 pub fn finish(world: World) -> Run {
     let forecast = model::run(world);
     assert_eq!(forecast.blocker, None, "after {:?}", forecast.steps);
-    assert_eq!(crate::seeded::reached_its_spec(&forecast.end), Ok(()));
+    assert_eq!(crate::safety::reached_its_spec(&forecast.end), Ok(()));
     forecast
 }
 

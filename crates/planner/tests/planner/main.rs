@@ -19,7 +19,7 @@ mod permits;
 mod reboot;
 mod remediation;
 mod restore;
-mod seeded;
+mod safety;
 mod swap;
 mod validation;
 mod windows;

@@ -97,27 +97,11 @@ impl Run {
         self.speeds.iter_mut().for_each(|speed| *speed = speed.max(0.01));
         for _ in 0..PATIENCE {
             if !self.step()? {
-                let Some(remedy) = self.remedy()? else { return Ok(()) };
+                let Some(remedy) = operator::at_rest(&self.world)? else { return Ok(()) };
                 self.suffer(remedy);
             }
         }
         Err("invariant 9: it never comes to rest".into())
-    }
-
-    /// What the operator does once nothing moves. `None` if nothing waits.
-    fn remedy(&self) -> Result<Option<Event>, String> {
-        let world = &self.world;
-        // Owners share a budget, so what holds one up may be shown on another.
-        let blockers =
-            if world.governance.is_some() { world.blockers() } else { Vec::from_iter(world.blocker()) };
-        let remedy =
-            operator::oblige(world).or_else(|| blockers.iter().find_map(|it| operator::remedy(world, it)));
-        let ledger = world.governance.as_ref().map(|it| &it.ledger).filter(|ledger| !ledger.is_at_rest());
-        if remedy.is_some() || (blockers.is_empty() && ledger.is_none()) {
-            return Ok(remedy);
-        }
-        let blockers: Vec<_> = blockers.iter().map(ToString::to_string).collect();
-        Err(format!("invariant 9: stuck on {blockers:?}"))
     }
 
     fn suffer(&mut self, event: Event) {

@@ -22,6 +22,7 @@ macro_rules! ensure {
     };
 }
 
+#[derive(Clone)]
 pub struct Judge {
     now: usize,
     history: Vec<Spec>,
@@ -38,7 +39,7 @@ pub struct Judge {
 
 /// What has befallen a pool since its controllers last had nothing to do. A MachineSet acts on what its
 /// MachineDeployment decided earlier, so their writes may answer to any moment of that time.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 struct Window {
     specs: Vec<Pool>,
     /// Machines that stopped being available, not by refit's doing.
@@ -84,6 +85,21 @@ impl Judge {
 
     pub fn history(&self) -> &[Spec] {
         &self.history
+    }
+
+    /// As much of the past as its later verdicts on a control plane depend on.
+    pub fn memory(&self, world: &World) -> String {
+        let failed_since = |moment: usize| {
+            Vec::from_iter(self.failed.iter().filter(|(_, at)| **at > moment).map(|(host, _)| host))
+        };
+        let exists = |name: &&String| world.machines.contains_key(*name);
+        let look = world
+            .pending(&Controller::ControlPlane)
+            .next()
+            .map(|_| (failed_since(self.look.0), &self.look.1));
+        let released = self.released.iter().filter(|(name, _)| exists(name));
+        let released = Vec::from_iter(released.map(|(name, at)| (name, failed_since(*at))));
+        format!("{:?}", (look, released, Vec::from_iter(self.taken.iter().filter(exists))))
     }
 
     pub fn note(&mut self, event: &Event, world: &World) {

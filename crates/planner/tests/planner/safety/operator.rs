@@ -11,7 +11,7 @@ use refit_planner::{Blocker, Code, skew};
 
 use crate::fixtures;
 
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     Edit(Spec),
     Delete(String),
@@ -184,7 +184,7 @@ fn admit(world: &World, spec: Spec) -> Option<Event> {
     (skew.is_ok() && (plane.max_surge == 1 || plane.replicas >= 3)).then_some(Event::Edit(spec))
 }
 
-fn failed(world: &World) -> impl Iterator<Item = Event> {
+pub fn failed(world: &World) -> impl Iterator<Item = Event> {
     let failed = world.servers.iter().filter(|(_, server)| server.failure.is_some());
     failed.map(|(host, _)| Event::Mend(host.clone()))
 }
@@ -197,8 +197,22 @@ pub fn mend(world: &World) -> Vec<Event> {
     failed(world).chain([Event::Edit(spec)]).collect()
 }
 
+/// What the operator does once nothing moves. `None` if nothing waits.
+pub fn at_rest(world: &World) -> Result<Option<Event>, String> {
+    // Owners share a budget, so what holds one up may be shown on another.
+    let blockers =
+        if world.governance.is_some() { world.blockers() } else { Vec::from_iter(world.blocker()) };
+    let remedy = oblige(world).or_else(|| blockers.iter().find_map(|it| remedy(world, it)));
+    let ledger = world.governance.as_ref().map(|it| &it.ledger).filter(|ledger| !ledger.is_at_rest());
+    if remedy.is_some() || (blockers.is_empty() && ledger.is_none()) {
+        return Ok(remedy);
+    }
+    let blockers: Vec<_> = blockers.iter().map(ToString::to_string).collect();
+    Err(format!("invariant 9: stuck on {blockers:?}"))
+}
+
 /// What a policy waits for once nothing moves: time, holds, or the two steps of `refit retry`.
-pub fn oblige(world: &World) -> Option<Event> {
+fn oblige(world: &World) -> Option<Event> {
     let halted = world.governance.as_ref()?.ledger.halt.is_some();
     let held =
         || world.machines.iter().find(|(_, it)| it.held).map(|(name, _)| Event::Hold(name.clone(), false));
@@ -207,7 +221,7 @@ pub fn oblige(world: &World) -> Option<Event> {
 }
 
 /// What a blocker tells the operator to do, for those that only an operator can lift.
-pub fn remedy(world: &World, blocker: &Blocker) -> Option<Event> {
+fn remedy(world: &World, blocker: &Blocker) -> Option<Event> {
     let mut spec = world.spec.clone();
     match blocker.code {
         Code::NoHostAvailable => {

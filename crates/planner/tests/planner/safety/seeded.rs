@@ -2,21 +2,12 @@
 //!
 //! `REFIT_MODEL_SEEDS=5000` runs that many seeds for each kind of cluster, and `REFIT_MODEL_SEED=17` one.
 
-mod budget;
-mod invariants;
-mod operator;
-mod run;
-
-pub use self::invariants::reached_its_spec;
-use self::run::Run;
+use super::run::Run;
+use super::setting;
 
 const DEFAULT_SEEDS: u64 = 25;
 /// These clusters are larger, and roll a machine at a time.
 const DEFAULT_GOVERNED_SEEDS: u64 = 6;
-
-fn setting(name: &str) -> Option<u64> {
-    std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
-}
 
 fn explore(members: usize, external_etcd: bool) {
     play(DEFAULT_SEEDS, |seed| Run::new(seed, members, external_etcd));
