@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
-# Provides what the tests and the lab run, and prints the folder that holds it.
+# Provides what the lints, the tests and the lab run, and prints the folder that holds it.
 #
 #   provide.sh kubernetes VERSION   kubeadm, kubelet, kubectl and the control plane
 #   provide.sh etcd                 etcd, for the management API server
 #   provide.sh seaweedfs            weed, an S3 server for the tests of snapshots
 #   provide.sh age                  age and age-keygen, which must open snapshots as refit does
+#   provide.sh promtool             promtool, which checks the alert rules: from PATH, or Debian's
 #   provide.sh host-os              the Debian tree that lab hosts boot (needs root)
 #   provide.sh packages NAME...     system packages: installs them, or says how; prints nothing
 #   provide.sh cache                where all this is kept
@@ -157,6 +158,24 @@ get_age() {
   cp "$(command -v age)" "$(command -v age-keygen)" "$1/bin/"
 }
 
+get_promtool() {
+  local dir=$1 package=prometheus
+  from_path "$dir" '[23]\.[0-9]+\.[0-9]+' promtool && return
+  # conda-forge's Prometheus comes without it.
+  has apt-get || die "install promtool, which comes with Prometheus, then try again"
+  ((EUID != 0)) || apt-get update -qq >&2 || true
+  # Debian 13 has it in a package of its own.
+  [[ $(apt-cache show promtool 2>/dev/null) != *Filename:* ]] || package=promtool
+  say "unpacking promtool from the package $package"
+  # Not installed, since that would start a Prometheus server.
+  (cd "$dir" && apt-get download -qq -o APT::Sandbox::User=root "$package" >&2) ||
+    die "cannot download the package $package: run 'sudo apt-get update', then try again"
+  mkdir "$dir/bin"
+  dpkg-deb --fsys-tarfile "$dir"/*.deb |
+    tar --extract --no-same-owner --directory "$dir/bin" --strip-components 3 ./usr/bin/promtool
+  rm "$dir"/*.deb
+}
+
 get_host_os() {
   ((EUID == 0)) || die "the hosts' operating system can only be built as root"
   packages mmdebstrap debian-archive-keyring
@@ -197,8 +216,9 @@ case ${1:-} in
   etcd) cached etcd bin get_etcd ;;
   seaweedfs) cached "seaweedfs-$seaweedfs_release" bin get_seaweedfs ;;
   age) cached age bin get_age ;;
+  promtool) cached promtool bin get_promtool ;;
   host-os) cached "host-os-$(cksum <<<"$host_packages" | cut -d' ' -f1)" root get_host_os ;;
   packages) packages "${@:2}" ;;
   cache) echo "$cache" ;;
-  *) die "usage: $0 kubernetes VERSION | etcd | seaweedfs | age | host-os | packages NAME... | cache" ;;
+  *) die "usage: $0 kubernetes VERSION | etcd | seaweedfs | age | promtool | host-os | packages NAME... | cache" ;;
 esac

@@ -6,6 +6,7 @@ mod certificates;
 mod conversion;
 mod election;
 mod fixture;
+mod monitoring;
 mod process;
 
 use std::process::ExitCode;
@@ -56,6 +57,10 @@ const TESTS: &[Test] = &tests! {
         a_leader_exits_when_its_lease_is_taken,
         a_leader_that_was_frozen_past_its_term_exits,
         roles_wait_for_the_upstream_controllers_that_they_replace,
+    }
+    monitoring {
+        a_wait_is_a_series_until_its_object_goes,
+        the_alerts_the_dashboard_and_the_manual_name_only_metrics_that_exist,
     }
     process {
         probes_and_metrics_answer_and_logs_are_json,

@@ -2,6 +2,7 @@
 
 mod endpoints;
 mod error;
+mod gauges;
 mod lease;
 mod preflight;
 mod role;
@@ -25,6 +26,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::error::Error;
+use self::gauges::Gauges;
 use self::lease::Candidate;
 pub use self::lease::Holder;
 pub use self::role::Role;
@@ -82,6 +84,7 @@ pub async fn run(
     registry.register("refit_leader", "1 for each role that this replica runs now", leading.clone());
     let metrics = Metrics::register(&mut registry);
     let ctx = Context::new(client.clone(), options.settings.clone(), metrics, shutdown.clone());
+    registry.register_collector(Box::new(Gauges { ctx: ctx.clone(), leading: leading.clone() }));
     // Beside upstream, the kinds that have webhooks are upstream's to admit.
     let replaces = options.roles.iter().any(|role| role.replaces());
     let webhooks = options.webhook_address.filter(|_| replaces).map(|address| {

@@ -32,10 +32,10 @@ const WEBHOOK_SERVICE: &str = "refit-webhook";
 /// A path under `config/`, and the objects in it.
 type Manifest = (String, Vec<Value>);
 
-/// Rewrites the generated files of a checkout, and leaves no other YAML in its `config/`.
+/// Rewrites the generated files of a checkout, and leaves no other YAML in its `config/`, but for `monitoring`.
 pub fn write(checkout: &Path) -> io::Result<()> {
     let (config, wanted) = (checkout.join("config"), render()?);
-    for stray in read(&config)?.keys().filter(|path| !wanted.contains_key(*path)) {
+    for stray in generated(&config)?.keys().filter(|path| !wanted.contains_key(*path)) {
         fs::remove_file(config.join(stray))?;
     }
     for (directory, files) in [(config, wanted), (checkout.join("templates"), flavours::render())] {
@@ -98,6 +98,13 @@ fn yaml(objects: Vec<Value>) -> io::Result<String> {
     Ok(format!("{HEADER}{}", documents.collect::<io::Result<Vec<_>>>()?.join("---\n")))
 }
 
+/// The YAML files in `config` that are not written by hand.
+fn generated(config: &Path) -> io::Result<BTreeMap<PathBuf, String>> {
+    let mut files = read(config)?;
+    files.retain(|path, _| !path.starts_with("monitoring"));
+    Ok(files)
+}
+
 /// Every YAML file below `root`, by its path from there.
 fn read(root: &Path) -> io::Result<BTreeMap<PathBuf, String>> {
     let mut files = BTreeMap::new();
@@ -134,11 +141,23 @@ mod tests {
     fn config_and_the_flavours_are_the_generated_files_and_no_others() {
         let mut templates = read(&in_checkout("templates")).unwrap();
         templates.retain(|path, _| !path.starts_with("vip"));
-        let config = read(&in_checkout("config")).unwrap();
+        let config = generated(&in_checkout("config")).unwrap();
         for (found, wanted) in [(config, render().unwrap()), (templates, flavours::render())] {
             let paths = found.keys().chain(wanted.keys());
             let wrong: BTreeSet<_> = paths.filter(|path| found.get(*path) != wanted.get(*path)).collect();
             assert!(wrong.is_empty(), "stale, missing or stray: {wrong:?}. Run `make generate`.");
         }
+    }
+
+    #[test]
+    fn generating_removes_a_stray_file_and_spares_the_alert_rules() {
+        let checkout = tempfile::tempdir().unwrap();
+        let config = checkout.path().join("config");
+        let (stray, alerts) = (config.join("stray.yaml"), config.join("monitoring/alerts.yaml"));
+        fs::create_dir_all(config.join("monitoring")).unwrap();
+        fs::write(&stray, "").unwrap();
+        fs::write(&alerts, "").unwrap();
+        write(checkout.path()).unwrap();
+        assert!(!stray.exists() && alerts.exists());
     }
 }
