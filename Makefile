@@ -47,11 +47,12 @@ release-manifests: ## Make a clusterctl repository in out/; RELEASE_TAG=v0.2.0 g
 set-manifest-image: ## Name the image of both from now on: MANIFEST_IMG=registry.example/refit MANIFEST_TAG=v0.2.0
 	@hack/release-manifests.sh set-image
 
-lint: ## Run rustfmt, clippy, shellcheck and promtool
+lint: ## Run rustfmt, clippy, shellcheck, cargo-deny and promtool
 	@hack/provide.sh packages shellcheck
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets -- -D warnings
 	shellcheck .ci/run $$(find crates e2e hack -name '*.sh') crates/agent/tests/agent/bootstrap/bin/*
+	bin=$$(hack/provide.sh cargo-deny) && "$$bin/cargo-deny" --locked check licenses bans sources
 	bin=$$(hack/provide.sh promtool) && cd config/monitoring && \
 		"$$bin/promtool" check rules alerts.yaml && "$$bin/promtool" test rules alerts.test.yaml
 

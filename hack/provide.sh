@@ -6,6 +6,7 @@
 #   provide.sh seaweedfs            weed, an S3 server for the tests of snapshots
 #   provide.sh age                  age and age-keygen, which must open snapshots as refit does
 #   provide.sh promtool             promtool, which checks the alert rules: from PATH, or Debian's
+#   provide.sh cargo-deny           cargo-deny, which checks the dependencies
 #   provide.sh host-os              the Debian tree that lab hosts boot (needs root)
 #   provide.sh packages NAME...     system packages: installs them, or says how; prints nothing
 #   provide.sh cache                where all this is kept
@@ -21,6 +22,9 @@ etcd_release=v3.5.21
 seaweedfs_releases=${REFIT_SEAWEEDFS_RELEASES:-https://github.com/seaweedfs/seaweedfs/releases/download}
 # Exactly this one, since another may listen on ports that the tests do not know to close.
 seaweedfs_release=4.18
+cargo_deny_releases=${REFIT_CARGO_DENY_RELEASES:-https://github.com/EmbarkStudios/cargo-deny/releases/download}
+# Exactly this one, since the format of deny.toml changes between releases.
+cargo_deny_release=0.19.0
 kubernetes_programs=(kubeadm kubectl kubelet kube-apiserver kube-controller-manager kube-proxy kube-scheduler)
 host_packages=systemd,systemd-sysv,dbus,cloud-init,containerd,runc,keepalived,iproute2,iptables,curl
 host_packages+=,containernetworking-plugins,etcd-server,etcd-client,procps,busybox-static,conntrack
@@ -176,6 +180,20 @@ get_promtool() {
   rm "$dir"/*.deb
 }
 
+get_cargo_deny() {
+  local dir=$1 name
+  from_path "$dir" "${cargo_deny_release//./\\.}" cargo-deny && return
+  from_conda "$dir" "cargo-deny==$cargo_deny_release" && return
+  say "downloading cargo-deny $cargo_deny_release"
+  name=cargo-deny-$cargo_deny_release-$(uname -m)-unknown-linux-musl
+  download "$cargo_deny_releases/$cargo_deny_release/$name.tar.gz" "$dir/$name.tar.gz"
+  download "$cargo_deny_releases/$cargo_deny_release/$name.tar.gz.sha256" "$dir/sum"
+  verify "$dir/$name.tar.gz" "$(cut -d' ' -f1 "$dir/sum")"
+  mkdir "$dir/bin"
+  tar --extract --no-same-owner --file "$dir/$name.tar.gz" --directory "$dir/bin" --strip-components 1 "$name/cargo-deny"
+  rm "$dir/$name.tar.gz"
+}
+
 get_host_os() {
   ((EUID == 0)) || die "the hosts' operating system can only be built as root"
   packages mmdebstrap debian-archive-keyring
@@ -217,8 +235,9 @@ case ${1:-} in
   seaweedfs) cached "seaweedfs-$seaweedfs_release" bin get_seaweedfs ;;
   age) cached age bin get_age ;;
   promtool) cached promtool bin get_promtool ;;
+  cargo-deny) cached "cargo-deny-$cargo_deny_release" bin get_cargo_deny ;;
   host-os) cached "host-os-$(cksum <<<"$host_packages" | cut -d' ' -f1)" root get_host_os ;;
   packages) packages "${@:2}" ;;
   cache) echo "$cache" ;;
-  *) die "usage: $0 kubernetes VERSION | etcd | seaweedfs | age | promtool | host-os | packages NAME... | cache" ;;
+  *) die "usage: $0 kubernetes VERSION | etcd | seaweedfs | age | promtool | cargo-deny | host-os | packages NAME... | cache" ;;
 esac
