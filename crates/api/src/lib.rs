@@ -30,6 +30,8 @@ pub mod metal3;
 #[doc(hidden)]
 pub mod node_update;
 pub mod policy;
+#[cfg(test)]
+mod properties;
 #[doc(hidden)]
 pub mod unsupported;
 pub mod updater;

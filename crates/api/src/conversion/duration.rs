@@ -59,3 +59,31 @@ mod tests {
         assert_eq!([0, 300, 3601, -90].map(format), ["0s", "5m0s", "1h0m1s", "-1m30s"]);
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::properties::config;
+
+    proptest! {
+        #![proptest_config(config())]
+
+        #[test]
+        fn any_seconds_are_read_as_they_were_written(
+            seconds in prop_oneof![-4000..4000_i32, any::<i32>(), Just(i32::MIN)],
+        ) {
+            assert_eq!(nanoseconds(&format(seconds)), Some(i128::from(seconds) * SECOND));
+        }
+
+        #[test]
+        fn terms_add_up_or_are_refused_and_never_wrap(
+            [first, second] in prop::array::uniform2(r"[0-9]{1,40}(\.[0-9]{0,12})?(ns|µs|μs|ms|s|m|h|é)"),
+        ) {
+            let sum = nanoseconds(&first).zip(nanoseconds(&second)).and_then(|(a, b)| a.checked_add(b));
+            assert!(sum.is_none_or(|sum| sum >= 0));
+            assert_eq!(nanoseconds(&format!("-{first}{second}")), sum.map(|sum| -sum));
+        }
+    }
+}
