@@ -88,7 +88,7 @@ fn closing<'a>(source: &'a str, opening: &str) -> Option<(usize, &'a str)> {
     let name = keyword(opening);
     let nests = CAPTURING.contains(&name);
     let mut depth = 0;
-    let starts = source.match_indices("{%").skip(1);
+    let starts = source.match_indices("{%").skip_while(|(at, _)| *at < opening.len());
     starts.filter_map(|(at, _)| Some((at, tag(&source[at..], "%}")?))).find(|(_, tag)| {
         depth += i32::from(nests && keyword(tag) == name)
             - i32::from(keyword(tag).strip_prefix("end") == Some(name));
@@ -162,6 +162,13 @@ mod tests {
             "{% raw %} never closed",
             "{{}} {é {",
         ] {
+            assert_eq!(split(text), [Text(text)]);
+        }
+    }
+
+    #[test]
+    fn a_block_does_not_end_inside_its_opening_tag() {
+        for text in [r#"{% raw "{% endraw %}" %}"#, "{% filter a('{% endfilter %}') %}"] {
             assert_eq!(split(text), [Text(text)]);
         }
     }
