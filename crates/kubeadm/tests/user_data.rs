@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod properties;
 mod restore;
 
 use std::time::Duration;
