@@ -73,7 +73,7 @@ impl Change<'_> {
         }
         let Some(version) = of(Sort::Version) else { return of(Sort::Template) };
         let [Some(from), Some(to)] = self.versions else { return Some(version) };
-        if to.release() <= from.release() || to.major() != from.major() || to.minor() > from.minor() + 1 {
+        if to.release() <= from.release() || to.major() != from.major() || to.minor() - from.minor() > 1 {
             return Some(format!("{version} (kubeadm goes only forward, and by one minor)"));
         }
         if to.series() < Kubernetes::OLDEST {
@@ -194,5 +194,19 @@ pub fn outage(spec: &UpgradePolicySpec, plane: &str, size: usize) -> Result<Opti
     match spec.updater.as_ref().is_some_and(|updater| updater.allow_outage == Some(true)) {
         true => Ok(Some(finding("none, as the policy allows that"))),
         false => Err(finding("set the policy's updater.allowOutage, or grow the control plane to three")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_greatest_minor_takes_a_patch_in_place() {
+        let [from, to] = [0, 1].map(|patch| Version::new(1, u64::MAX, patch));
+        let causes = [Cause::new("", "version", &to).of(Sort::Version)];
+        let versions = [Some(&from), Some(&to)];
+        let change = Change { causes: &causes, versions, hosts: [None, None], config: None };
+        assert_eq!(change.obstacle(&UpgradePolicySpec::default()), None);
     }
 }
