@@ -8,6 +8,9 @@ use jsonpath_rust::parser::parse_json_path;
 use jsonpath_rust::query::js_path_process;
 use serde_json::Value;
 
+/// The parser backtracks, and takes three times as long for each call within a call.
+const DEEPEST: usize = 8;
+
 pub struct Path(JpQuery);
 
 impl Path {
@@ -16,8 +19,10 @@ impl Path {
         let path = path.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or(path).trim();
         let path = path.strip_prefix('$').unwrap_or(path);
         let dot = if path.starts_with(['.', '[']) { "" } else { "." };
+        let rewritten = standard(&format!("${dot}{path}"))
+            .ok_or_else(|| format!("{text:?} nests more than {DEEPEST} brackets"))?;
         // The parser's error would point into the rewritten text.
-        let parsed = parse_json_path(&standard(&format!("${dot}{path}")));
+        let parsed = parse_json_path(&rewritten);
         parsed.map(Self).map_err(|_| format!("{text:?} is not one JSONPath, such as .status.phase"))
     }
 
@@ -28,9 +33,16 @@ impl Path {
 }
 
 /// Puts each name in brackets, as kubectl's may hold `-`, `/` and `\.`, and may begin with a digit.
-fn standard(path: &str) -> String {
-    let (mut letters, mut out) = (path.chars().peekable(), String::new());
+/// `None` if it nests too deep.
+fn standard(path: &str) -> Option<String> {
+    let (mut letters, mut out, mut depth) = (path.chars().peekable(), String::new(), 0_usize);
     while let Some(letter) = letters.next() {
+        match letter {
+            '(' | '[' if depth == DEEPEST => return None,
+            '(' | '[' => depth += 1,
+            ')' | ']' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
         match letter {
             '\'' | '"' => out.push_str(&quoted(letter, &mut letters)),
             // A decimal point, since the digits of a name are followed by its bracket.
@@ -51,7 +63,7 @@ fn standard(path: &str) -> String {
             other => out.push(other),
         }
     }
-    out
+    Some(out)
 }
 
 fn name(letters: &mut Peekable<Chars<'_>>) -> String {
@@ -74,4 +86,17 @@ fn quoted(quote: char, letters: &mut Peekable<Chars<'_>>) -> String {
         }
     }
     out
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_that_would_take_hours_to_parse_is_refused() {
+        let refusal = Path::parse(&format!(".a[?{}", "length(".repeat(30))).err().unwrap();
+        assert!(refusal.ends_with("nests more than 8 brackets"), "{refusal}");
+        assert!(Path::parse(&format!(".a[?(@.b[?(@.c == '{}')])]", "(".repeat(30))).is_ok());
+        assert!(Path::parse(&".a[0]".repeat(30)).is_ok());
+    }
 }
