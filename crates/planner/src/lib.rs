@@ -31,6 +31,8 @@ pub mod plan;
 pub mod policy;
 pub mod preflight;
 pub mod progress;
+#[cfg(test)]
+mod properties;
 pub mod reboot;
 pub mod reference;
 mod replica;

@@ -45,3 +45,32 @@ pub fn find<'a>(file: &'a str, image_url: &str) -> Result<&'a str, &'static str>
     };
     file.lines().find_map(entry).ok_or("has no entry for the image's file name")
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::properties::config;
+
+    proptest! {
+        #![proptest_config(config())]
+
+        #[test]
+        fn a_file_gives_the_digest_of_that_very_name(
+            name in r"[a-z][a-zé.()*-]{0,8}",
+            digest in "[0-9a-f]{32}|[0-9A-F]{64}",
+            form in 0..3_usize,
+        ) {
+            let line = |digest: &str, name: &str| match form {
+                0 => format!("{digest}  {name}\n"),
+                1 => format!("{digest} *{name}\r\n"),
+                _ => format!("SUM ({name}) = {digest}\n"),
+            };
+            let other = "0".repeat(128);
+            let decoys = [format!("x{name}"), format!("{name}.sig")].map(|it| line(&other, &it)).concat();
+            let file = format!("# {}{decoys}{}", line(&other, &name), line(&digest, &name));
+            assert_eq!(find(&file, &format!("https://images.example/{name}?a=/b")), Ok(digest.as_str()));
+        }
+    }
+}

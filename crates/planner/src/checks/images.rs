@@ -98,3 +98,24 @@ fn shown(url: &str) -> String {
     };
     words::quote(&format!("{scheme}{place}"))
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::properties::config;
+
+    proptest! {
+        #![proptest_config(config())]
+
+        #[test]
+        fn a_url_is_shown_without_its_password_and_its_signature(
+            password in "[aé:@?#%]{0,6}|[aé:@/+=]{0,6}",
+            query in "[aé:@?#/]{0,6}",
+        ) {
+            let text = shown(&format!("https://me:SECRET{password}SECRET@images.example/a?{query}SECRET"));
+            assert!(!text.contains("SECRET"), "{text}");
+        }
+    }
+}

@@ -130,3 +130,27 @@ fn derived(old: &str, version: Option<&Version>, hash: u32) -> String {
     let stem: String = stem.chars().take(LONGEST_NAME.saturating_sub(suffix.len()).max(1)).collect();
     format!("{}{suffix}", stem.trim_end_matches('-'))
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::properties::config;
+
+    proptest! {
+        #![proptest_config(config())]
+
+        #[test]
+        fn a_derived_name_is_valid_and_does_not_grow(
+            old in r"[a-z0-9]{1,30}([-.]([a-z0-9]{1,30}|v1-33-4|5f1c09ab)){0,5}",
+            minor in 0..200_u64,
+            hash in any::<u32>(),
+        ) {
+            let version = Version::new(1, minor, 3);
+            let name = derived(&old, Some(&version), hash);
+            assert!(name.len() <= LONGEST_NAME && refit_api::admission::is_subdomain(&name), "{name}");
+            assert_eq!(derived(&name, Some(&version), hash), name);
+        }
+    }
+}

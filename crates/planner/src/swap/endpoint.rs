@@ -240,3 +240,38 @@ fn taken(state: &State) -> Option<Blocker> {
     })?;
     Some(Blocker::new(Code::InvalidSpec, object, message, "choose another --endpoint"))
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::properties::config;
+
+    proptest! {
+        #![proptest_config(config())]
+
+        #[test]
+        fn an_address_and_a_router_id_are_found_only_where_they_stand_whole(
+            (address, longer) in prop::sample::select(vec![
+                ("10.0.0.2", "10.0.0.20"),
+                ("10.0.0.2", "110.0.0.2"),
+                ("fd00::2", "fd00::2:1"),
+                ("api.example", "éapi.example"),
+            ]),
+            parts in prop::collection::vec((0..3_usize, "[ \n/=\"…]"), 0..8),
+        ) {
+            let (mut text, mut addresses) = (String::new(), Vec::<usize>::new());
+            let mut ids = BTreeSet::<(usize, usize)>::new();
+            for (sort, gap) in parts {
+                let word = [address, longer, "--router-id='51"][sort];
+                addresses.extend((sort == 0).then_some(text.len()));
+                text.push_str(word);
+                ids.extend((sort == 2).then(|| (text.len() - 2, 2_usize)));
+                text.push_str(&gap);
+            }
+            assert_eq!(occurrences(&text, address), addresses);
+            assert_eq!(router_ids(&text), ids);
+        }
+    }
+}
