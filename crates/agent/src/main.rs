@@ -10,6 +10,8 @@ mod keepalived;
 mod kubeadm;
 mod log;
 mod probe;
+#[cfg(test)]
+mod properties;
 mod update;
 mod vip;
 

@@ -109,3 +109,27 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::properties::{HOSTILE, config};
+
+    proptest! {
+        #![proptest_config(config())]
+
+        #[test]
+        fn a_url_is_read_back_as_the_same(
+            start in r"https?://(localhost|127\.0\.0\.[0-9]{1,3}|\[::[0-9a-f]{1,5}\])(:[0-9]{0,6})?/",
+            tail in HOSTILE,
+        ) {
+            if let Ok(url) = format!("{start}{tail}").parse::<Url>() {
+                let again: Url = url.to_string().parse().unwrap();
+                assert_eq!((again.tls, again.address, &again.path), (url.tls, url.address, &url.path));
+                assert!(url.address.port() != 0 && !url.path.contains([' ', '\r', '\n']), "{url:?}");
+            }
+        }
+    }
+}

@@ -67,3 +67,23 @@ fn value(text: &str) -> String {
     let short: String = text.chars().take(LONGEST_VALUE).map(allowed).collect();
     short.trim_matches(['.', '-', '_']).into()
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::properties::{HOSTILE, config};
+
+    proptest! {
+        #![proptest_config(config())]
+
+        #[test]
+        fn any_release_makes_a_valid_label(start in HOSTILE, length in 55..66_usize, end in HOSTILE) {
+            let label = value(&format!("{start}{}{end}", "a".repeat(length)));
+            let is_edge = |c: char| c.is_ascii_alphanumeric();
+            assert!(label.len() <= 63 && label.starts_with(is_edge) && label.ends_with(is_edge), "{label:?}");
+            assert!(label.chars().all(|c| is_edge(c) || "._-".contains(c)), "{label:?}");
+        }
+    }
+}

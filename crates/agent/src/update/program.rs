@@ -112,3 +112,22 @@ mod tests {
         assert!(flood.ends_with("é | last") && flood.chars().count() < 1500, "{flood}");
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::properties::{HOSTILE, config};
+
+    proptest! {
+        #![proptest_config(config())]
+
+        #[test]
+        fn an_excerpt_has_no_control_and_no_password(noise in HOSTILE, password in "[a:/@?#é]{0,6}") {
+            let url = format!("https://me:SECRET{password}SECRET@mirror/SECRET?SECRET");
+            let text = excerpt(&format!("{noise}{url}{noise}\n{noise}"));
+            assert!(!text.contains(char::is_control) && !text.contains("SECRET"), "{text:?}");
+        }
+    }
+}

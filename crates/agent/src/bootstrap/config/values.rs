@@ -67,3 +67,32 @@ pub fn runtime_socket(engine: &str) -> Option<&'static str> {
         _ => None,
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::properties::{HOSTILE, config};
+
+    proptest! {
+        #![proptest_config(config())]
+
+        #[test]
+        fn an_endpoint_has_one_form_and_nothing_else_in_it(
+            start in r"(https://)?(api\.example|192\.0\.2\.1|fd00::1|\[fd00::1\])(:[0-9]{1,6})?",
+            tail in prop_oneof!["/?", HOSTILE],
+        ) {
+            if let Some(read) = endpoint(&format!("{start}{tail}")) {
+                assert!(read.chars().all(|c| c.is_ascii_alphanumeric() || ".-:[]".contains(c)), "{read:?}");
+                assert_eq!(endpoint(&read).as_ref(), Some(&read));
+            }
+        }
+
+        #[test]
+        fn a_subnet_fits_its_family(ip in any::<IpAddr>(), length in 0..300_u32) {
+            let most = if ip.is_ipv4() { 32 } else { 128 };
+            assert_eq!(subnets(&format!("10.0.0.0/8,{ip}/{length}")).is_some(), length <= most);
+        }
+    }
+}

@@ -107,7 +107,7 @@ pub fn repairer() -> Program {
 }
 
 /// Reads `Inst NAME [OLD] (NEW ORIGINS [ARCH])` and `Remv NAME [OLD]`.
-fn changes_in(simulation: &str) -> Result<Vec<Change>> {
+pub(super) fn changes_in(simulation: &str) -> Result<Vec<Change>> {
     let mut changes = Vec::new();
     for line in simulation.lines() {
         let mut words = line.split(' ').peekable();

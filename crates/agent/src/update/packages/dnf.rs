@@ -79,7 +79,7 @@ async fn dry_run(command: Program) -> Result<Vec<Change>> {
 }
 
 /// Reads the table of a transaction, in which a long name pushes the rest of its row onto the next line.
-fn changes_in(table: &str, installed: &Inventory) -> Result<Vec<Change>> {
+pub(super) fn changes_in(table: &str, installed: &Inventory) -> Result<Vec<Change>> {
     let mut changes = Vec::new();
     let mut lines = table.lines().skip_while(|line| !line.starts_with("====")).peekable();
     let mut heading = "";

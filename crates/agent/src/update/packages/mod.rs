@@ -6,6 +6,8 @@
 mod apt;
 mod dnf;
 mod inventory;
+#[cfg(test)]
+mod properties;
 mod rpm;
 pub mod transactional;
 mod zypper;

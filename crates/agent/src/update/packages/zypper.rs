@@ -103,7 +103,7 @@ pub fn specs(changes: &[Change]) -> impl Iterator<Item = String> {
 }
 
 /// Reads the `solvable`s in the summary's lists, which have such names as `to-upgrade` and `to-remove`.
-fn changes_in(xml: &str) -> Result<Vec<Change>> {
+pub(super) fn changes_in(xml: &str) -> Result<Vec<Change>> {
     let (mut changes, mut list) = (Vec::new(), None);
     for tag in tags(xml) {
         if tag.name.trim_start_matches('/').starts_with("to-") {
