@@ -83,6 +83,11 @@ pub fn plain(text: &str) -> String {
     text.replace(steers, " ")
 }
 
+/// With spaces up to this many letters. `format!` would panic at a width beyond 65,535.
+pub fn padded(text: &str, width: usize) -> String {
+    format!("{text}{}", " ".repeat(width.saturating_sub(text.chars().count())))
+}
+
 /// Columns as kubectl prints them. The first row is the heading.
 pub fn table(rows: &[Vec<String>]) -> String {
     let columns = rows.first().map_or(0, Vec::len);
@@ -91,7 +96,7 @@ pub fn table(rows: &[Vec<String>]) -> String {
     };
     let widths: Vec<_> = (0..columns).map(|column| width(column).unwrap_or_default()).collect();
     let line = |row: &Vec<String>| {
-        let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{:<width$}", plain(cell)));
+        let cells = row.iter().zip(&widths).map(|(cell, width)| padded(&plain(cell), *width));
         cells.collect::<Vec<_>>().join("   ").trim_end().to_owned() + "\n"
     };
     rows.iter().map(line).collect()

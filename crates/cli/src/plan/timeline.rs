@@ -4,7 +4,7 @@ use refit_planner::forecast::Action;
 
 use super::digest::Leg;
 use super::fates::Host;
-use crate::output::{duration, plain};
+use crate::output::{duration, padded, plain};
 
 /// More hosts than this are drawn by stage.
 const MOST_HOSTS: usize = 24;
@@ -95,5 +95,7 @@ pub(super) fn draw(legs: &[Leg], hosts: &[Host], seconds: u64) -> Vec<String> {
         rows.extend(legs.iter().filter_map(|leg| Some((format!("stage {}", leg.number), scale.leg(leg)?))));
     }
     let width = rows.iter().map(|(label, _)| label.chars().count()).max().unwrap_or_default();
-    rows.iter().map(|(label, cells)| format!("{label:<width$}   {cells}").trim_end().to_owned()).collect()
+    rows.iter()
+        .map(|(label, cells)| format!("{}   {cells}", padded(label, width)).trim_end().to_owned())
+        .collect()
 }

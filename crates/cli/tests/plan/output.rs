@@ -124,3 +124,10 @@ fn text_from_files_stays_text() {
     );
     assert_eq!(markdown.matches("```").count(), 2);
 }
+
+#[test]
+fn a_name_of_any_length_fits_in_a_table() {
+    let name = "a".repeat(70_000);
+    let desk = Desk::new().with("hosts.yaml", edit(HOSTS, "name: host-1\n", &format!("name: {name}\n")));
+    assert!(desk.plan(&format!("--from cluster.yaml hosts.yaml {UPGRADE}")).ended_with(0).contains(&name));
+}
