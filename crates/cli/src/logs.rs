@@ -167,3 +167,21 @@ mod tests {
         assert!(containers(&ended).all(has_started) && hindrance(&ended).is_none());
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::properties::{config, hostile, steering};
+
+    proptest! {
+        #![proptest_config(config())]
+
+        #[test]
+        fn a_log_that_is_cut_anywhere_steers_nothing(text in hostile(), cut in 0..40_usize) {
+            let shown = readable(&text.as_bytes()[..cut.min(text.len())]);
+            assert_eq!(steering(&shown).replace('\t', ""), "");
+        }
+    }
+}

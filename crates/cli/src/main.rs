@@ -17,6 +17,8 @@ mod manager;
 mod manifests;
 mod output;
 mod plan;
+#[cfg(test)]
+mod properties;
 mod status;
 mod swap;
 mod version;

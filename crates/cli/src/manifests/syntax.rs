@@ -136,3 +136,39 @@ fn explain(file: &str, text: &str, error: &serde_saphyr::Error) -> anyhow::Error
         None => anyhow!("{file}:{line}: {said}"),
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::properties::{config, hostile, steering};
+
+    proptest! {
+        #![proptest_config(config())]
+
+        #[test]
+        fn what_is_written_is_read_again_whole_or_in_pieces(texts in prop::collection::vec(hostile(), 1..4)) {
+            let object = |text: &String| serde_json::json!({ "a": [{ (format!("k{text}")): text }] });
+            let objects: Vec<Value> = texts.iter().map(object).collect();
+            let written: Vec<_> = objects.iter().map(|it| crate::manifests::to_yaml(it).unwrap()).collect();
+            let text = written.join("---\n");
+            assert_eq!(yaml::<Value>(&text).unwrap(), objects, "{text}");
+            let pieces = in_parallel(&text).unwrap();
+            assert_eq!(pieces.into_iter().flat_map(|piece| piece.1).collect::<Vec<_>>(), objects, "{text}");
+        }
+
+        #[test]
+        fn any_text_is_read_or_refused_in_plain_words(key in hostile(), value in hostile()) {
+            let text = Arc::new(format!("a:\n  {key}: {value}\n"));
+            match documents("file", &text) {
+                Ok(read) => {
+                    for (_, origin) in read {
+                        assert!(origin.within(format!("a.{key}")).place().starts_with("file"));
+                    }
+                }
+                Err(error) => assert_eq!(steering(&error.to_string()), ""),
+            }
+        }
+    }
+}

@@ -65,3 +65,31 @@ fn escape(text: &str) -> String {
     }
     escaped
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::properties::{config, hostile};
+
+    proptest! {
+        #![proptest_config(config())]
+
+        #[test]
+        fn escaped_text_reads_as_itself_and_has_no_markup(text in hostile()) {
+            // `plain` leaves no control, so one can stand for a mention that has been broken up.
+            let escaped = escape(&text).replace("@&#8288;", "\u{1}");
+            let (mut letters, mut read) = (escaped.chars(), String::new());
+            while let Some(letter) = letters.next() {
+                assert!(!"@`*_[]<>|&~#$\n".contains(letter), "{escaped:?}");
+                read.push(match letter {
+                    '\\' => letters.next().filter(char::is_ascii_punctuation).unwrap(),
+                    '\u{1}' => '@',
+                    other => other,
+                });
+            }
+            assert_eq!(read, plain(&text));
+        }
+    }
+}

@@ -157,3 +157,36 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::properties::{config, hostile};
+
+    proptest! {
+        #![proptest_config(config())]
+
+        #[test]
+        fn an_endpoint_is_safe_in_a_command_and_is_read_back_as_itself(
+            host in r"[a-zA-Z][a-z0-9.-]{0,6}|192\.0\.2\.[0-9]{1,3}|\[fd00::[0-9a-f]{1,5}\]",
+            noise in prop_oneof![Just(String::new()), "[ -~]", hostile()],
+            port in 0..70_000_i32,
+        ) {
+            // With a colon for noise, it may be an IPv6 address that has no port.
+            if let Some(read) = endpoint(&format!("{host}{noise}:{port}")).ok().filter(|_| noise != ":") {
+                let authority = read.authority().unwrap();
+                assert!(authority.chars().all(|c| c.is_ascii_alphanumeric() || ".-:[]".contains(c)));
+                assert_eq!(read.port, Some(port));
+                assert_eq!(endpoint(&authority).unwrap(), read);
+            }
+        }
+
+        #[test]
+        fn a_rewrite_parts_at_its_first_equals_sign(old in hostile(), new in hostile()) {
+            let expected = (!old.is_empty()).then(|| Rewrite { old: old.clone(), new: format!("{new}=") });
+            assert_eq!(rewrite(&format!("{old}={new}=")).ok(), expected);
+        }
+    }
+}
