@@ -20,6 +20,21 @@ use serde_json::{Value, json};
 const V1BETA3: Version = Version::new(1, 30, 3);
 const V1BETA4: Version = Version::new(1, 34, 3);
 
+/// Does what Jinja does for one key of the metadata, with or without the filter `indent`.
+fn expand(template: &str, key: &str, value: &str) -> String {
+    let opening = format!("{{{{ ds.meta_data.{key} ");
+    let mut pieces = template.split(&opening);
+    let first = pieces.next().unwrap().to_owned();
+    pieces.fold(first, |text, piece| {
+        let (filters, rest) = piece.split_once("}}").unwrap();
+        let width =
+            filters.strip_prefix("| string | indent(").and_then(|it| it.strip_suffix(", blank=true) "));
+        assert!(width.is_some() || filters.is_empty(), "{filters}");
+        let line_break = format!("\n{}", " ".repeat(width.map_or(0, |width| width.parse().unwrap())));
+        text + &value.replace('\n', &line_break) + rest
+    })
+}
+
 fn spec(fields: Value) -> KubeadmConfigSpec {
     serde_json::from_value(fields).unwrap()
 }
@@ -69,7 +84,7 @@ impl Host {
         };
         let text = user_data::render(&input)?;
         assert!(text.starts_with("## template: jinja\n#cloud-config\n"));
-        let text = text.replace("{{ ds.meta_data.name }}", "0123").replace("{{ ds.meta_data.uuid }}", "u");
+        let text = expand(&expand(&text, "name", "0123"), "uuid", "u");
         Ok(Self(yaml::read(&text).unwrap()))
     }
 

@@ -47,14 +47,14 @@ impl Files {
     }
 }
 
-/// Replaces each `{{ ds.meta_data.KEY }}`, and leaves any other Jinja as it is.
+/// Replaces each `{{ ds.meta_data.KEY }}` with its one line, and leaves any other Jinja as it is.
 fn expand(template: &str, meta_data: &Map<String, Value>) -> String {
     let mut pieces = template.split("{{");
     let mut text = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        let variable = piece
-            .split_once("}}")
-            .and_then(|(inside, rest)| Some((inside.trim().strip_prefix("ds.meta_data.")?, rest)));
+        let variable = piece.split_once("}}").and_then(|(inside, rest)| {
+            Some((inside.split(" | string | indent(").next()?.trim().strip_prefix("ds.meta_data.")?, rest))
+        });
         text += &match variable.map(|(key, rest)| (key, meta_data.get(key), rest)) {
             Some((_, Some(value), rest)) => format!("{}{rest}", value.text()),
             Some((key, None, rest)) => format!("CI_MISSING_JINJA_VAR/{key}{rest}"),

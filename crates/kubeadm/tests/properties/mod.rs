@@ -116,9 +116,9 @@ proptest! {
     }
 
     #[test]
-    fn metadata_of_one_line_expands_to_text(before in made_of(&[SIGNS, LINES]), value in made_of(&[SIGNS])) {
+    fn metadata_expands_to_text(before in made_of(&[SIGNS, LINES]), value in made_of(&[SIGNS, LINES])) {
         let written = before + "{{ ds.meta_data.name }}.";
-        let expand = |text: &str| text.replace("{{ ds.meta_data.name }}", &value);
+        let expand = |text: &str| crate::expand(text, "name", &value);
         assert_holds(&expand(&render(holding("cloud-config", &written))), &expand(&written));
     }
 

@@ -39,10 +39,25 @@ pub fn split(source: &str) -> Vec<Piece<'_>> {
     pieces
 }
 
-/// Whether the tag is just a name, as in `{{ ds.meta_data.name }}`.
+/// Whether the tag is just a name, as in `{{ ds.meta_data.name }}`, or one that has been [`indented`].
 pub fn is_variable(tag: &str) -> bool {
     let name = tag.strip_prefix("{{").and_then(|tag| tag.strip_suffix("}}"));
+    let name = name.map(|name| indentation(name).0);
     name.is_some_and(|name| name.trim_matches(' ').chars().all(|c| is_word(c) || c == '.'))
+}
+
+const INDENT: [&str; 2] = [" | string | indent(", ", blank=true) "];
+
+/// The variable's tag, printing so many more spaces after each line break of its value.
+pub fn indented(variable: &str, more: usize) -> String {
+    let (name, so_far) = indentation(variable.trim_start_matches('{').trim_end_matches('}'));
+    format!("{{{{ {}{}{}{}}}}}", name.trim_matches(' '), INDENT[0], so_far + more, INDENT[1])
+}
+
+/// Parts what is inside a tag into a name and the indentation that it has been given.
+fn indentation(inside: &str) -> (&str, usize) {
+    let parts = inside.strip_suffix(INDENT[1]).and_then(|rest| rest.split_once(INDENT[0]));
+    parts.and_then(|(name, width)| Some((name, width.parse::<u16>().ok()?.into()))).unwrap_or((inside, 0))
 }
 
 /// The construct that `source` starts with, and all of its text.

@@ -64,7 +64,7 @@ fn write_entries(out: &mut String, collection: Vec<(String, &Value)>, indent: us
     }
 }
 
-/// A block escapes nothing, so it keeps files legible and takes any one-line value for a variable.
+/// A block escapes nothing, so it keeps files legible and takes any value for a variable.
 fn suits_a_block(text: &str) -> bool {
     let mut length = 0;
     let verbatim = jinja::split(text).into_iter().all(|piece| {
@@ -82,7 +82,13 @@ fn suits_a_block(text: &str) -> bool {
 }
 
 fn block(text: &str, indent: usize) -> String {
-    let (lines, chomping) = text.strip_suffix('\n').map_or((text, '-'), |lines| (lines, '+'));
+    let pieces = jinja::split(text).into_iter().map(|piece| match piece {
+        // Or a line break in its value would end the block, and what follows be read as keys.
+        Piece::Output(variable) => jinja::indented(variable, indent),
+        Piece::Text(part) | Piece::Control(part) => part.into(),
+    });
+    let text: String = pieces.collect();
+    let (lines, chomping) = text.strip_suffix('\n').map_or((&*text, '-'), |lines| (lines, '+'));
     let indented = lines.split('\n').map(|line| format!("\n{}{line}", " ".repeat(indent)));
     format!("|2{chomping}{}", indented.collect::<String>())
 }
@@ -159,7 +165,7 @@ mod tests {
     #[test]
     fn a_variable_may_expand_to_quotes_and_backslashes() {
         let written = write(&json!({ "runcmd": ["echo \"{{ a.b }}\"", "{{ a.b }}"] }));
-        let expanded = written.replace("{{ a.b }}", r#" '"\: #"#);
+        let expanded = written.replace("{{ a.b | string | indent(4, blank=true) }}", r#" '"\: #"#);
         assert_eq!(yaml::read(&expanded).unwrap(), json!({ "runcmd": [r#"echo " '"\: #""#, r#" '"\: #"#] }));
     }
 
