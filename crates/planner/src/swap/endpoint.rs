@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::ops::Range;
 
 use refit_api::cluster::Cluster;
 use refit_api::control_plane::KubeadmControlPlane;
@@ -39,11 +40,17 @@ pub(super) fn rewrite(record: &Record, old: &Cluster, config: &mut Value) {
     let rewrites = rewrites(record, old);
     walk(config, &|original| {
         let mut text = original.to_owned();
+        // All are found in the original, so that none is applied to what another has written.
+        let mut places = Vec::<(Range<usize>, &str)>::new();
         for Rewrite { old, new } in &rewrites {
-            for start in occurrences(&text, old).into_iter().rev() {
-                text.replace_range(start..start + old.len(), new);
+            for place in occurrences(original, old).into_iter().map(|start| start..start + old.len()) {
+                if places.iter().all(|(taken, _)| taken.end <= place.start || place.end <= taken.start) {
+                    places.push((place, new));
+                }
             }
         }
+        places.sort_by_key(|(place, _)| place.start);
+        places.into_iter().rev().for_each(|(place, new)| text.replace_range(place, new));
         for (start, length) in router_ids(&text).into_iter().rev() {
             if let Some(id) = record.router_id {
                 text.replace_range(start..start + length, &id.to_string());

@@ -79,6 +79,16 @@ fn the_new_cluster_has_its_own_vip_router_names_and_image_and_all_else_of_the_ol
 }
 
 #[test]
+fn no_rewrite_is_applied_to_what_another_has_written() {
+    let rewrite = |old: &str, new: &str| Rewrite { old: old.into(), new: new.into() };
+    let wish = Wish { rewrites: vec![rewrite("a", "b"), rewrite("b", "192.0.2.1")], ..wish() };
+    let mut world = config(json!({"postKubeadmCommands": ["a b 192.0.2.1:6443"]})).begin_with(wish);
+    world.run_until("Created KubeadmControlPlane");
+    let config = &world.management.get(PLANE, NEW)["spec"]["kubeadmConfigSpec"];
+    assert_eq!(config["postKubeadmCommands"][0], "b 192.0.2.1 192.0.2.2:6443");
+}
+
+#[test]
 fn the_two_clusters_never_share_an_address_or_a_router_id() {
     let (plain, shared) = (world(vec![]), ["EndpointShared KubeadmControlPlane/prod"]);
     for router_id in [None, Some(2)] {

@@ -142,8 +142,11 @@ impl World {
         Outlook::of(&self.draft(wish), Some(&Answers { images: Ok(images), apis: Ok(Apis::default()) }))
     }
 
-    pub fn begin(mut self, acknowledged: &[Code]) -> Self {
-        let wish = Wish { acknowledged: acknowledged.into(), ..wish() };
+    pub fn begin(self, acknowledged: &[Code]) -> Self {
+        self.begin_with(Wish { acknowledged: acknowledged.into(), ..wish() })
+    }
+
+    pub fn begin_with(mut self, wish: Wish) -> Self {
         assert_eq!(self.preview(wish.clone()).findings.blockers, []);
         let state = self.draft(wish);
         self.write(&state.store(Some(&state.record), "Began"));
