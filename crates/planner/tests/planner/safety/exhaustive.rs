@@ -13,6 +13,8 @@ use super::operator::{self, Event};
 use super::setting;
 use crate::fixtures;
 
+/// Twice what replacing one takes.
+const MOST_MOVES_PER_MACHINE: usize = 70;
 const SAFE: &str = "the invariants hold";
 
 struct Rollout {
@@ -34,7 +36,11 @@ struct Moment {
     world: World,
     judge: Judge,
     faults_left: u64,
+    /// How often a host has begun its join again, after its member was removed.
+    rejoins: usize,
     verdict: Verdict,
+    /// On the way by which it was first reached.
+    moves: usize,
     /// Of all that its future depends on. The model's objects have no `Hash`.
     key: u64,
 }
@@ -54,13 +60,17 @@ impl PartialEq for Moment {
 impl Moment {
     fn after(mut self, next: &Move) -> Self {
         self.verdict = self.make(next);
-        let Self { world, judge, faults_left, verdict, .. } = &self;
+        let Self { world, judge, faults_left, rejoins, verdict, .. } = &self;
         let mut hasher = DefaultHasher::new();
-        (format!("{world:?}"), judge.memory(world), faults_left, verdict).hash(&mut hasher);
+        (format!("{world:?}"), judge.memory(world), faults_left, rejoins, verdict).hash(&mut hasher);
         Self { key: hasher.finish(), ..self }
     }
 
     fn make(&mut self, next: &Move) -> Verdict {
+        self.moves += 1;
+        if self.moves > MOST_MOVES_PER_MACHINE * (self.world.spec.control_plane.replicas + 2) {
+            return Err("invariant 9: it never comes to rest".into());
+        }
         match next {
             Move::Take(action) => self.take(action)?,
             Move::Fault(event) | Move::Relief(event) => {
@@ -82,6 +92,10 @@ impl Moment {
     fn take(&mut self, action: &Action) -> Verdict {
         let before = self.world.clone();
         let write = self.world.apply(action);
+        if let Action::Kubeadm(host) = action {
+            let stage = |world: &World| world.servers[host].system.as_ref().map(|system| system.stage);
+            self.rejoins += usize::from(stage(&self.world) < stage(&before));
+        }
         self.judge.check(before, action, write.as_ref(), &self.world)
     }
 
@@ -133,6 +147,8 @@ impl Model for Rollout {
                 world,
                 faults_left: self.faults,
                 verdict: Ok(()),
+                rejoins: 0,
+                moves: 0,
                 key: 0,
             };
             moment.after(&Move::Relief(Event::Edit(spec.clone())))
@@ -156,6 +172,11 @@ impl Model for Rollout {
         Some(moment.clone().after(&next))
     }
 
+    /// A host that always joined again before refit's next step could do so for ever.
+    fn within_boundary(&self, moment: &Moment) -> bool {
+        moment.rejoins <= 1
+    }
+
     fn properties(&self) -> Vec<Property<Self>> {
         vec![Property::always(SAFE, |_, moment: &Moment| moment.verdict.is_ok())]
     }
@@ -163,7 +184,7 @@ impl Model for Rollout {
 
 fn check(members: usize, max_surge: usize, quick_faults: u64) {
     let faults = setting("REFIT_MODEL_FAULTS").unwrap_or(quick_faults);
-    let checker = Rollout { members, max_surge, faults }.checker().spawn_bfs().join();
+    let checker = Rollout { members, max_surge, faults }.checker().spawn_dfs().join();
     if let Some(path) = checker.discovery(SAFE) {
         let verdict = path.last_state().verdict.clone();
         let moves = Vec::from_iter(path.into_actions().iter().map(|it| format!("{it:?}")));
