@@ -1385,6 +1385,10 @@ spec:
         - --system-namespace=$(POD_NAMESPACE)
         - --roles=upgrade
         env:
+        - name: POD_NAME
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.name
         - name: POD_NAMESPACE
           valueFrom:
             fieldRef:

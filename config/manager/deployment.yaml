@@ -23,6 +23,10 @@ spec:
         - --log-format=json
         - --system-namespace=$(POD_NAMESPACE)
         env:
+        - name: POD_NAME
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.name
         - name: POD_NAMESPACE
           valueFrom:
             fieldRef:

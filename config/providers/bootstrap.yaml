@@ -340,6 +340,10 @@ spec:
         - --roles=bootstrap
         - --webhook-configuration=refit-bootstrap
         env:
+        - name: POD_NAME
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.name
         - name: POD_NAMESPACE
           valueFrom:
             fieldRef:

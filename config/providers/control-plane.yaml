@@ -417,6 +417,10 @@ spec:
         - --roles=control-plane
         - --webhook-configuration=refit-control-plane
         env:
+        - name: POD_NAME
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.name
         - name: POD_NAMESPACE
           valueFrom:
             fieldRef:

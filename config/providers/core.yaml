@@ -898,6 +898,10 @@ spec:
         - --roles=core,upgrade
         - --webhook-configuration=refit-core
         env:
+        - name: POD_NAME
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.name
         - name: POD_NAMESPACE
           valueFrom:
             fieldRef:

@@ -377,6 +377,10 @@ spec:
         - --roles=ipam
         - --webhook-configuration=refit-ipam
         env:
+        - name: POD_NAME
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.name
         - name: POD_NAMESPACE
           valueFrom:
             fieldRef:

@@ -71,13 +71,15 @@ pub fn read(path: &Path, namespace: &str, endpoint: SocketAddr) -> Result<Vec<Dy
 
 /// Creates the objects with their status, and the authorities that a dump leaves out.
 pub async fn load(client: &Client, namespace: &str, objects: &[DynamicObject]) -> Result<()> {
+    // First, or a manager that is running would make its own.
+    for cluster in objects.iter().filter(|it| it.types.as_ref().is_some_and(|types| types.kind == "Cluster"))
+    {
+        create_authorities(Api::namespaced(client.clone(), namespace), &cluster.name_any()).await?;
+    }
     for (object, api) in recreate(client, namespace, objects).await? {
         let (name, status) = (object.name_any(), &object.data["status"]);
         if !status.is_null() {
             api.patch_status(&name, &Default::default(), &Patch::Merge(json!({"status": status}))).await?;
-        }
-        if object.types.as_ref().is_some_and(|types| types.kind == "Cluster") {
-            create_authorities(Api::namespaced(client.clone(), namespace), &name).await?;
         }
     }
     Ok(())

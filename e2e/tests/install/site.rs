@@ -88,9 +88,14 @@ impl Site {
     /// Loads the newest frozen dump into the namespace `metal3`. Its hosts and its API server do not exist.
     pub async fn load_cluster(&self) -> Result<()> {
         self.kubectl("create namespace metal3", &[]).await?;
-        let objects =
+        let mut objects =
             dump::read(dump::frozen()?.last().context("there is no dump")?, "metal3", free_address()?)?;
-        dump::load(&self.0.management.client, "metal3", &objects).await
+        // As in a move, or a manager would make up for the Machines that have yet to be loaded.
+        let clusters =
+            objects.iter_mut().filter(|it| it.types.as_ref().is_some_and(|types| types.kind == "Cluster"));
+        clusters.for_each(|cluster| cluster.data["spec"]["paused"] = true.into());
+        dump::load(&self.0.management.client, "metal3", &objects).await?;
+        self.patch("cluster/lab --namespace=metal3", "merge", json!({"spec": {"paused": null}})).await
     }
 
     pub async fn uids(&self, kinds: &str) -> Result<Vec<Value>> {

@@ -62,10 +62,15 @@ pub async fn an_upgrade_is_verified_before_anything_changes(site: &Site) -> Resu
     let found: Vec<_> = items(&report["blockers"])
         .map(|it| format!("{} {} {}", it["code"], it["object"], it["message"]))
         .collect();
-    ensure!(found.len() == 3 && report["outcome"] == "blocked", "the report is {report:#}");
+    ensure!(
+        found.len() == 5 && report["outcome"] == "blocked" && report["steps"] == json!([]),
+        "the report is {report:#}"
+    );
     says(&found[0], &["CrdIncompatible", "machinedrainrules", "v1beta2 spec.novelty"])?;
     says(&found[1], &["InvalidSpec", "KubeadmControlPlane/metal3/lab", "spec.replicas"])?;
-    says(&found[2], &["UnplannedWipe", "Machine/metal3/lab-", "postKubeadmCommands"])?;
+    for machine in &found[2..] {
+        says(machine, &["UnplannedWipe", "Machine/metal3/lab-", "postKubeadmCommands"])?;
+    }
     site.is_as(&flawed).await?;
     ensure!(site.uids("pods").await? == pods, "the manager was restarted");
     Ok(())

@@ -34,7 +34,7 @@ pub struct Report {
     pub to: Option<String>,
     pub image: Option<String>,
     pub roles: Vec<String>,
-    /// For people.
+    /// For people. There are none if it is blocked.
     pub steps: Vec<String>,
     #[serde(flatten)]
     pub findings: Findings,
@@ -58,7 +58,7 @@ impl Report {
             image: next.map(|manager| manager.image().into()),
             roles: next.iter().flat_map(|manager| manager.roles()).map(|role| role.to_string()).collect(),
             outcome: if findings.blockers.is_empty() { Outcome::Ready } else { Outcome::Blocked },
-            steps,
+            steps: if findings.blockers.is_empty() { steps } else { Vec::new() },
             findings,
             json,
         }
@@ -76,12 +76,7 @@ impl Report {
             text += &format!("Image   {}\nRoles   {}\n", plain(image), self.roles.join(", "));
         }
         text += "\n";
-        text.extend(
-            self.steps
-                .iter()
-                .filter(|_| self.outcome != Outcome::Blocked)
-                .map(|step| format!("- {}\n", plain(step))),
-        );
+        text.extend(self.steps.iter().map(|step| format!("- {}\n", plain(step))));
         text += &findings(&format!("{WARNING}Warning:{WARNING:#}"), &self.findings.warnings);
         text += &findings(&format!("{BAD}Blocked:{BAD:#}"), &self.findings.blockers);
         text += "\n";
