@@ -147,9 +147,9 @@ pub fn differences(site: &Site, cargo: &Cargo<'_>, target: &Holdings) -> Option<
             _ => fate.is_copied() && differ(item, copy, fate),
         })
     };
-    let is_orphan = |copy: &&Item| {
-        copy.annotation(annotation::SWAP_COPY).is_some() && cargo.source.get(&copy.key).is_none()
-    };
+    // A ReplicaSet has its Deployment's annotations.
+    let is_copy = |it: &Item| it.annotation(annotation::SWAP_COPY).is_some() && it.controller().is_none();
+    let is_orphan = |it: &&Item| is_copy(it) && cargo.source.get(&it.key).is_none();
     about(
         (Code::CopyDiffers, site),
         "the other cluster keeps its own version or volume of these, or a copy whose original is deleted",
