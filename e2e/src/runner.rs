@@ -39,7 +39,7 @@ impl Scenario {
         Self { lab: false, simulated: true, alone: false, ..Self::alone(name, |bed, _| run(bed)) }
     }
 
-    /// A scenario for the lab that changes what is cluster-wide, such as CRDs.
+    /// A scenario that changes what is cluster-wide, such as CRDs. Unless told otherwise, it is for the lab.
     pub fn alone<F>(
         name: impl Into<String>,
         run: impl FnOnce(Bed, Arc<Management>) -> F + Send + 'static,
@@ -53,6 +53,10 @@ impl Scenario {
 
     pub fn also_in_lab(self) -> Self {
         Self { lab: true, ..self }
+    }
+
+    pub fn only_simulated(self) -> Self {
+        Self { lab: false, simulated: true, ..self }
     }
 
     pub fn only_in_lab(self) -> Self {

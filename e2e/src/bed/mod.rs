@@ -233,8 +233,11 @@ impl Bed {
         self.check()?;
         // A manager that retries can finish in spite of either.
         let log = std::fs::read_to_string(&self.manager.log)?;
-        let denied =
-            |line: &str| line.contains("system:serviceaccount:refit-system") && line.contains("forbidden");
+        let denied = |line: &str| {
+            line.contains("system:serviceaccount:refit-system")
+                && line.contains("forbidden")
+                && !self.manager.management().may_have_denied_all()
+        };
         // Events and blockers are logged too.
         if let Some(number) = log.lines().position(holds_a_secret) {
             bail!("line {} of the manager's log holds a key or a token", number + 1);

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::process::Child;
 
 use super::launch::is_ready;
-use super::{Management, START_DEADLINE};
+use super::{Management, Relay, START_DEADLINE, client};
 use crate::sandbox::free_address;
 use crate::tools;
 use crate::wait::retry;
@@ -84,6 +84,15 @@ impl Manager {
         Ok(Self { kubeconfig: self.management.credentials(&account, &account).await?, ..self.replica()? })
     }
 
+    /// Starts it again, with a relay on its way to the API server.
+    pub async fn behind_a_relay(&self) -> Result<Relay> {
+        let direct = std::fs::read_to_string(&self.kubeconfig)?;
+        let relay = Relay::to(client(&direct).await?).await?;
+        let server = format!("https://{}", self.management.address);
+        std::fs::write(&self.kubeconfig, direct.replace(&server, &format!("http://{}", relay.address)))?;
+        self.restart().await.map(|()| relay)
+    }
+
     /// Starts the process, with these flags on top of the usual ones.
     pub fn spawn(&self, flags: &[&str]) -> Result<()> {
         ensure!(self.process.lock().is_none(), "the manager is running already");
@@ -127,8 +136,12 @@ impl Manager {
 
     pub fn signal(&self, signal: Signal) -> Result<()> {
         self.check()?;
-        let id = self.process.lock().as_ref().and_then(Child::id).context("the manager is not running")?;
-        Ok(kill(Pid::from_raw(id.try_into()?), signal)?)
+        Ok(kill(Pid::from_raw(self.id()?.try_into()?), signal)?)
+    }
+
+    /// Of its process.
+    pub fn id(&self) -> Result<u32> {
+        self.process.lock().as_ref().and_then(Child::id).context("the manager is not running")
     }
 
     /// Waits for the process to end.

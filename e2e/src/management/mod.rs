@@ -3,10 +3,12 @@
 mod launch;
 mod manager;
 mod node;
+mod relay;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -22,6 +24,7 @@ use tokio::process::{Child, Command};
 
 pub use self::manager::Manager;
 pub use self::node::Blank;
+pub use self::relay::{Mishap, Relay};
 use crate::bed::Ran;
 use crate::sandbox::{Sandbox, free_address};
 use crate::tools;
@@ -57,6 +60,9 @@ pub struct Management {
     certificate: String,
     proxy: Option<SocketAddr>,
     servers: Vec<Child>,
+    etcd: SocketAddr,
+    api_server: tokio::sync::Mutex<Option<Child>>,
+    restarted: AtomicBool,
 }
 
 impl Management {
@@ -103,9 +109,34 @@ impl Management {
             std::fs::write(sandbox.path().join(name), text)?;
         }
         let client = client(&admin).await?;
-        let mut management =
-            Self { client, programs, sandbox, address, certificate, proxy, servers: Vec::new() };
+        let (etcd, (servers, api_server, restarted)) = (free_address()?, Default::default());
+        let mut management = Self {
+            client,
+            programs,
+            sandbox,
+            address,
+            certificate,
+            proxy,
+            servers,
+            etcd,
+            api_server,
+            restarted,
+        };
+        management.start_etcd()?;
         management.start_api_server().await.map(|()| management)
+    }
+
+    /// Kills the API server, does something, and starts another.
+    pub async fn without_api_server(&self, meanwhile: impl FnOnce()) -> Result<()> {
+        self.api_server.lock().await.take().context("no API server runs")?.kill().await?;
+        self.restarted.store(true, Ordering::Relaxed);
+        meanwhile();
+        self.start_api_server().await
+    }
+
+    /// An API server that is starting denies every request, until it has read who may do what.
+    pub fn may_have_denied_all(&self) -> bool {
+        self.restarted.load(Ordering::Relaxed)
     }
 
     /// The program under test, to be run as by an operator.
@@ -121,23 +152,20 @@ impl Management {
         self.sandbox.path().join(program.file_name().unwrap_or_default()).with_extension("log")
     }
 
-    fn serve(&mut self, program: &Path, flags: &[&str]) -> Result<()> {
+    fn serve(&self, program: &Path, flags: &[&str]) -> Result<Child> {
         let mut command = Command::new(program);
         // At Go's default, collecting garbage takes a fifth of the API server's time.
         command.args(flags).current_dir(self.sandbox.path()).env("GOGC", "400");
         if let Some(proxy) = self.proxy {
             command.env("HTTPS_PROXY", format!("http://{proxy}")).env("NO_PROXY", "localhost");
         }
-        self.servers.push(self.sandbox.spawn_logged(&mut command, &self.log_of(program))?);
-        Ok(())
+        self.sandbox.spawn_logged(&mut command, &self.log_of(program))
     }
 
-    async fn start_api_server(&mut self) -> Result<()> {
-        let (etcd, api_server) =
-            (self.programs.etcd.clone(), self.programs.kubernetes.join("kube-apiserver"));
-        let (clients, peers) = (format!("http://{}", free_address()?), format!("http://{}", free_address()?));
-        self.serve(
-            &etcd,
+    fn start_etcd(&mut self) -> Result<()> {
+        let (clients, peers) = (format!("http://{}", self.etcd), format!("http://{}", free_address()?));
+        let etcd = self.serve(
+            &self.programs.etcd,
             &[
                 "--data-dir=etcd",
                 "--unsafe-no-fsync",
@@ -148,10 +176,16 @@ impl Management {
                 &format!("--initial-cluster=default={peers}"),
             ],
         )?;
-        self.serve(
+        self.servers.push(etcd);
+        Ok(())
+    }
+
+    async fn start_api_server(&self) -> Result<()> {
+        let api_server = self.programs.kubernetes.join("kube-apiserver");
+        let process = self.serve(
             &api_server,
             &[
-                &format!("--etcd-servers={clients}"),
+                &format!("--etcd-servers=http://{}", self.etcd),
                 &format!("--bind-address={}", self.address.ip()),
                 &format!("--advertise-address={}", self.address.ip()),
                 &format!("--secure-port={}", self.address.port()),
@@ -170,18 +204,20 @@ impl Management {
                 "--enable-priority-and-fairness=false",
             ],
         )?;
+        *self.api_server.lock().await = Some(process);
         let ready = retry(START_DEADLINE, || async {
             self.client.request_text(http::Request::get("/readyz").body(Vec::new())?).await?;
             Ok(Api::<Namespace>::all(self.client.clone()).get("default").await?)
         });
         ready.await.map(drop).with_context(|| {
-            let logs = [&etcd, &api_server].map(|program| tools::tail(&self.log_of(program), 10));
+            let logs =
+                [&self.programs.etcd, &api_server].map(|program| tools::tail(&self.log_of(program), 10));
             format!("the management API server did not start:\n{}", logs.join("\n"))
         })
     }
 
     fn start_controllers(&mut self, more: &str) -> Result<()> {
-        self.serve(
+        let controllers = self.serve(
             &self.programs.kubernetes.join("kube-controller-manager"),
             &[
                 "--kubeconfig=admin.kubeconfig",
@@ -191,7 +227,9 @@ impl Management {
                 "--kube-api-qps=200",
                 "--kube-api-burst=400",
             ],
-        )
+        )?;
+        self.servers.push(controllers);
+        Ok(())
     }
 
     async fn install(&mut self) -> Result<()> {

@@ -4,6 +4,7 @@ mod faults;
 mod gaps;
 mod holders;
 mod namespace;
+mod writer;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -22,6 +23,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub use self::faults::{Fault, Host};
 pub use self::gaps::Gaps;
 pub use self::holders::Holders;
+pub use self::writer::Writer;
 use crate::bed::{Bed, Manifests, Shape};
 use crate::{lab, tools};
 

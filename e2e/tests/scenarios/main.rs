@@ -8,6 +8,7 @@ mod data;
 mod drains;
 mod edits;
 mod failed_joins;
+mod faults;
 mod fleet;
 mod health;
 mod hooks;
@@ -18,6 +19,7 @@ mod joins;
 mod journey;
 mod moving;
 mod operation;
+mod outages;
 mod ownership;
 mod plans;
 mod policy;
@@ -86,6 +88,7 @@ fn main() -> Result<std::process::ExitCode> {
         drains::scenarios(),
         edits::scenarios(),
         failed_joins::scenarios(),
+        faults::scenarios(),
         fleet::scenarios(),
         health::scenarios(),
         hooks::scenarios(),
@@ -96,6 +99,7 @@ fn main() -> Result<std::process::ExitCode> {
         journey::scenarios(),
         moving::scenarios(),
         operation::scenarios(),
+        outages::scenarios(),
         ownership::scenarios(),
         plans::scenarios(),
         policy::scenarios(),

@@ -1,20 +1,14 @@
 //! The VIP under keepalived and `refit-agent`, which only real hosts run.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::{ListParams, ObjectMeta, PostParams};
-use kube::{Api, ResourceExt};
-use parking_lot::Mutex;
 use refit_api::cluster::Machine;
 use refit_api::host::BareMetalHost;
 use refit_api::keys::annotation;
 use refit_e2e::bed::{Bed, OLD, Shape};
 use refit_e2e::runner::Scenario;
-use refit_e2e::vip::{self, Agent, Fault, Gaps, Holders, Host};
+use refit_e2e::vip::{self, Agent, Fault, Gaps, Holders, Host, Writer};
 use refit_e2e::{scenario, tools};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
@@ -282,42 +276,11 @@ async fn vip_a_whole_rollout_moves_it_once_and_loses_no_write(bed: Bed) -> Resul
     let _agent = bed.create_cluster_with_agent(Shape::new(3, 0, 1)).await?;
     bed.driver.set_all(|knobs| knobs.power_off_delay = Duration::from_secs(20));
     let holders = Holders::follow(&bed)?;
-    let acknowledged = Arc::new(Mutex::new(BTreeSet::new()));
-    let writer = write_ten_a_second(Api::namespaced(bed.workload().await?, "default"), acknowledged.clone());
+    let writer = Writer::start(&bed).await?;
 
     replaces(&bed, Pool::ControlPlane, (&OLD, "b"), bed.roll_control_plane(&OLD, "b")).await?;
 
-    let (gap, began) = writer.longest();
-    drop(writer);
-    let acknowledged = acknowledged.lock().clone();
-    let list = |client| async {
-        let maps =
-            Api::<ConfigMap>::namespaced(client, "default").list_metadata(&ListParams::default()).await?;
-        Ok(maps.iter().map(ResourceExt::name_any).collect::<BTreeSet<_>>())
-    };
-    let stored = bed.in_workload("the writes are listed", list).await?;
-    let began = k8s_openapi::jiff::Timestamp::now() - began.elapsed();
-    println!(
-        "{} writes were acknowledged; the longest gap, {gap:.2?}, began at {began:.3} by the manager's log; \
-         the VIP went {:?}",
-        acknowledged.len(),
-        holders.path()
-    );
-    ensure!(!acknowledged.is_empty(), "no write was acknowledged");
-    ensure!(acknowledged.is_subset(&stored), "lost: {:?}", acknowledged.difference(&stored));
-    ensure!(holders.moves() == 1 && !holders.was_shared(), "the VIP did not move exactly once");
+    writer.lost_nothing(&bed).await?;
+    ensure!(holders.moves() == 1 && !holders.was_shared(), "the VIP went {:?}", holders.path());
     Ok(())
-}
-
-fn write_ten_a_second(maps: Api<ConfigMap>, acknowledged: Arc<Mutex<BTreeSet<String>>>) -> Gaps {
-    Gaps::of(Duration::from_millis(100), Duration::from_secs(10), move || {
-        let (maps, acknowledged) = (maps.clone(), acknowledged.clone());
-        async move {
-            let name = format!("write-{:016x}", fastrand::u64(..));
-            let metadata = ObjectMeta { name: Some(name.clone()), ..Default::default() };
-            maps.create(&PostParams::default(), &ConfigMap { metadata, ..Default::default() }).await?;
-            acknowledged.lock().insert(name);
-            Ok(())
-        }
-    })
 }
