@@ -1,8 +1,9 @@
-//! Upstream's own controllers, as plain processes beside the management cluster, for `make interop`.
+//! Upstream's own controllers, as plain processes beside the management cluster, for `make interop` and `make bench`.
 //!
 //! Their webhook servers listen on every interface, so they run only inside the lab's network namespace.
 
 mod components;
+mod roles;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,10 +19,14 @@ use serde_json::{Value, json};
 use tokio::process::{Child, Command};
 
 use self::components::Components;
+pub use self::roles::{admit_all_but, cede, runs};
 use crate::management::Management;
 use crate::sandbox::free_address;
 use crate::wait::retry;
 use crate::{lab, tools};
+
+/// The roles that have a controller of upstream's here.
+pub const ROLES: [&str; 4] = ["core", "bootstrap", "control-plane", "ipam"];
 
 const FOLDER_VARIABLE: &str = "UPSTREAM_BIN";
 const START_DEADLINE: Duration = Duration::from_secs(180);
@@ -31,6 +36,10 @@ const WEBHOOKS: [&str; 2] = ["MutatingWebhookConfiguration", "ValidatingWebhookC
 /// A controller looks here, as in a pod, for the namespace of its Lease.
 const AS_IN_A_POD: &str = r#"set -e; folder=/run/secrets/kubernetes.io/serviceaccount
 mkdir -p $folder; mount -t tmpfs tmpfs $folder; printf %s "$0" >$folder/namespace; exec "$@""#;
+
+pub fn is_at_hand() -> bool {
+    std::env::var_os(FOLDER_VARIABLE).is_some_and(|folder| !folder.is_empty())
+}
 
 /// A file of the folder that holds upstream's programs and their components.
 pub fn file(name: &str) -> Result<PathBuf> {
@@ -101,15 +110,19 @@ impl Controller {
         Ok(Self { management: management.clone(), folder, process, displaced })
     }
 
+    /// Of its process.
+    pub fn id(&self) -> Result<u32> {
+        self.process.id().context("the controller had ended by itself")
+    }
+
     /// Removes its webhooks, puts refit's CRDs back, and ends it as a Deployment's deletion would.
     pub async fn uninstall(mut self) -> Result<()> {
         let webhooks = self.folder.join("webhooks.json");
         tools::output(self.management.kubectl().args(["delete", "--filename"]).arg(webhooks)).await?;
-        for crd in self.displaced {
+        for crd in std::mem::take(&mut self.displaced) {
             put(&self.management, crd).await?;
         }
-        let id = self.process.id().context("the controller had ended by itself")?;
-        kill(Pid::from_raw(id.try_into()?), Signal::SIGTERM)?;
+        kill(Pid::from_raw(self.id()?.try_into()?), Signal::SIGTERM)?;
         self.process.wait().await?;
         Ok(())
     }

@@ -15,14 +15,11 @@ use refit_e2e::bed::{Bed, NEW, OLD, Shape, View};
 use refit_e2e::management::Management;
 use refit_e2e::runner::Scenario;
 use refit_e2e::scenario_alone;
-use refit_e2e::upstream::Controller;
+use refit_e2e::upstream::{Controller, ROLES as UPSTREAM, admit_all_but, cede, runs};
 use refit_e2e::vip::{Gaps, Holders, Host};
 use serde_json::json;
 
 use crate::replaced::{Pool, control_plane_hosts, replaces};
-use crate::roles::{admit_all_but, cede, runs};
-
-const UPSTREAM: [&str; 4] = ["core", "bootstrap", "control-plane", "ipam"];
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![

@@ -5,7 +5,6 @@ mod controllers;
 mod operator;
 #[path = "../scenarios/replaced.rs"]
 mod replaced;
-mod roles;
 
 fn main() -> anyhow::Result<std::process::ExitCode> {
     let files = [clusterctl::scenarios(), controllers::scenarios(), operator::scenarios()];

@@ -13,11 +13,9 @@ use refit_e2e::bed::{Bed, CLUSTER, OLD, Shape, View};
 use refit_e2e::management::Management;
 use refit_e2e::runner::Scenario;
 use refit_e2e::scenario_alone;
-use refit_e2e::upstream::Controller;
+use refit_e2e::upstream::{Controller, cede};
 use refit_e2e::wait::retry;
 use serde_json::{Value, json};
-
-use crate::roles::cede;
 
 const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io";
 

@@ -8,11 +8,12 @@ use k8s_openapi::api::admissionregistration::v1::{
 };
 use kube::Api;
 use kube::api::{Patch, PatchParams};
-use refit_e2e::bed::Bed;
-use refit_e2e::management::Management;
-use refit_e2e::upstream::Controller;
-use refit_e2e::wait::retry;
 use serde_json::{Value, json};
+
+use super::Controller;
+use crate::bed::Bed;
+use crate::management::Management;
+use crate::wait::retry;
 
 /// Each role, with the API groups whose admission is its work.
 const ROLES: [(&str, &[&str]); 6] = [
