@@ -47,7 +47,7 @@ pub fn control_plane_target(target: &Version, running: &[Version]) -> Result<(),
                 "{target} is a minor downgrade from {newest}, which runs and may have rewritten stored data"
             ),
             format!(
-                "stay on a patch of {}, or move to a new cluster with `refit swap --to {target} --endpoint HOST`",
+                "stay on a patch of {}, or move to a new cluster with `refit swap CLUSTER --to {target} --endpoint HOST`",
                 series(newest, 0)
             ),
         );

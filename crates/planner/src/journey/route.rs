@@ -32,7 +32,7 @@ pub(super) fn hops(
     if to.major() != from.major() || to.minor() - from.minor() > MOST_MINORS {
         let message = format!("{to} is more than {MOST_MINORS} minors ahead of its {from}");
         let remedy = format!(
-            "check the target; then go in several parts, or at once with `refit swap --to {to} --endpoint HOST`"
+            "check the target; then go in several parts, or at once with `refit swap CLUSTER --to {to} --endpoint HOST`"
         );
         return Err(Blocker::new(Code::VersionSkew, object, message, remedy));
     }
@@ -41,7 +41,7 @@ pub(super) fn hops(
         let message =
             format!("{to} is {minors} minors ahead of its {from}, so it is upgraded {minors} times");
         let remedy = format!(
-            "go on, or see what one move to a new cluster takes with `refit swap --to {to} --endpoint HOST --dry-run`"
+            "go on, or see what one move to a new cluster takes with `refit swap CLUSTER --to {to} --endpoint HOST --dry-run`"
         );
         findings.warnings.push(Blocker::new(Code::SwapAdvised, object, message, remedy));
     }

@@ -79,7 +79,7 @@ async fn swap_over_three_minors_keeps_every_replica_ready(bed: Bed) -> Result<()
 async fn swap_to_an_earlier_minor_goes_back_from_half_way(bed: Bed) -> Result<()> {
     let (census, successor) = (open_shop(&bed, NEW).await?, bed.observe_successor());
     let plan = bed.refit(&["plan", &format!("--to={OLD}")]).await?.ended_with(3)?;
-    ensure!(plan.contains(&format!("--to {OLD} --endpoint HOST")), "{plan}");
+    ensure!(plan.contains("`refit swap CLUSTER --to"), "{plan}");
     let begin = [flags(&bed, &OLD).await?, vec![ACKNOWLEDGE.into(), "--yes".into()]].concat();
     // By then a host has left the old cluster, and the new one has claimed it.
     interrupt(&bed, &begin, || hosts(&bed.view(), SUCCESSOR).len() == 3).await?;

@@ -191,7 +191,7 @@ fn a_plan_points_to_a_swap_and_keeps_out_of_one() {
             .blockers
             .iter()
             .chain(&findings.warnings)
-            .any(|it| it.remedy.contains(&format!("`refit swap --to {to}")))
+            .any(|it| it.remedy.contains(&format!("`refit swap CLUSTER --to {to}")))
     };
     assert_eq!(
         ["v1.30.9", "v1.31.1", "v1.33.4", "v1.34.3", "v1.50.0"].map(points),
