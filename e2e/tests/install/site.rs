@@ -162,7 +162,8 @@ pub fn text(value: &Value) -> &str {
 }
 
 pub fn says(said: &str, phrases: &[&str]) -> Result<()> {
-    phrases
-        .iter()
-        .try_for_each(|phrase| Ok(ensure!(said.contains(phrase), "this should say {phrase:?}:\n{said}")))
+    for phrase in phrases {
+        ensure!(said.contains(phrase), "this should say {phrase:?}:\n{said}");
+    }
+    Ok(())
 }

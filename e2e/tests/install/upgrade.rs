@@ -86,6 +86,10 @@ pub async fn an_upgrade_rolls_back_resumes_and_migrates_storage(site: &Site) -> 
     let broken = format!("install --upgrade --yes --timeout 8 --image refit{}", Blank::MISSING);
     site.interrupt(&broken, "Rolling back").await?;
     says(&site.refit("uninstall --yes", 1).await?, &["interrupted"])?;
+    says(
+        &site.refit("install --upgrade --dry-run --image other:v1", 0).await?,
+        &["interrupted", "NotChecked"],
+    )?;
     let report = site.report("install", 3).await?;
     ensure!(
         report["outcome"] == "rolled-back" && report["blockers"][1].is_null(),

@@ -108,7 +108,8 @@ pub async fn run(args: &Args) -> Result<ExitCode> {
     let (server, json) = (Server::connect(&args.common.connect).await?, args.output == output::Format::Json);
     let steps = args.common.steps(&server);
     if let Some(journal) = Journal::find(&server).await? {
-        let (report, is_wanted) = (resumption(&journal, json), request.is_met_by(&journal.change));
+        let is_wanted = request.is_met_by(&journal.change);
+        let report = resumption(&journal, is_wanted, json);
         report.preview()?;
         if dry_run {
             return report.conclude(Outcome::Ready, Vec::new(), "");
@@ -210,13 +211,19 @@ fn outline(Proposal { change, migrations, switches, left, .. }: &Proposal<'_>, f
     steps
 }
 
-fn resumption(Journal { change, failure, .. }: &Journal, json: bool) -> Report {
+fn resumption(Journal { change, failure, .. }: &Journal, is_wanted: bool, json: bool) -> Report {
     let step = if failure.is_some() {
         "Finish a rollback that was interrupted"
     } else {
         "Finish a change that was interrupted"
     };
-    Report::new(change.from.clone(), Some(change.manager()), vec![step.into()], Findings::default(), json)
+    let unchecked = (!is_wanted).then(|| {
+        let message = "what is asked for now is another change, which can be checked only after this one";
+        let remedy = "to see it first, run `refit install` with no flags, and then this with --dry-run";
+        Blocker::new(Code::NotChecked, Id::of(change.manager().0).to_string(), message, remedy)
+    });
+    let findings = Findings { warnings: Vec::from_iter(unchecked), ..Findings::default() };
+    Report::new(change.from.clone(), Some(change.manager()), vec![step.into()], findings, json)
 }
 
 /// Returns with the journal ended, and with what has failed.

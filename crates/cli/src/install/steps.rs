@@ -165,17 +165,19 @@ impl<'a> Steps<'a> {
         Ok(())
     }
 
-    /// A pod that does not end must not leave the cluster with no manager. Leases keep two of refit's apart, but
-    /// Metal3's controllers heed none.
+    /// A pod that does not end must not leave the cluster with no manager. Leases keep two of refit's apart, if
+    /// it uses them, but Metal3's controllers heed none.
     async fn stop_new_manager(&self, Journal { change, previous, .. }: &Journal) -> Result<()> {
         let id = Id::of(change.manager().0);
         let earlier = previous.iter().find(|copy| copy.id == id).and_then(|copy| copy.object.as_ref());
         let pod = |deployment: &Value| deployment["spec"]["template"].clone();
-        if self.server.get(&id).await?.as_ref().map(pod) == earlier.map(pod) {
+        let running = earlier.filter(|deployment| replicas(deployment) > 0);
+        if self.server.get(&id).await?.as_ref().map(pod) == running.map(pod) {
             return Ok(());
         }
+        let is_harmless = change.taken.is_empty() && !change.manager().leases().is_empty();
         match self.pods.stop(&[id]).await {
-            Err(error) if error.is::<Blocker>() && change.taken.is_empty() => {
+            Err(error) if error.is::<Blocker>() && is_harmless => {
                 announce(&format!("Going on all the same: {error}"));
                 Ok(())
             }

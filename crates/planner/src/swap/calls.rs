@@ -3,11 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::ByteString;
-use serde::Deserialize;
 use serde_json::Value;
 
-use super::holdings::{Holdings, Item, Key, each, text};
+use super::holdings::{Holdings, Item, Key, decoded, each, text};
 use super::workload;
 
 #[derive(Default)]
@@ -78,7 +76,7 @@ fn settings(holdings: &Holdings, namespace: &str, pod: &Value) -> Vec<String> {
     let plain = data("ConfigMap", ["configMap", "configMapRef", "configMapKeyRef"]);
     texts.extend(plain.map(|value| text(value).to_owned()));
     let secret = data("Secret", ["secret", "secretRef", "secretKeyRef"]);
-    texts.extend(secret.filter_map(|value| String::from_utf8(ByteString::deserialize(value).ok()?.0).ok()));
+    texts.extend(secret.filter_map(decoded));
     texts
 }
 

@@ -10,7 +10,7 @@ use super::generated::Generated;
 use super::holdings::{Holdings, Item, Key, each, text};
 use super::portable::CRD;
 use super::volumes::{self, CLAIM};
-use super::workload::{self, CRON_JOB, DAEMON_SET, JOB, POD};
+use super::workload::{self, CRON_JOB, DAEMON_SET, JOB, POD, Pin};
 use super::{Record, apis};
 use crate::{Blocker, Code, words};
 
@@ -77,8 +77,8 @@ impl<'a> Cargo<'a> {
         let fate = |item: &'a Item| (&item.key, judge.fate(item).unwrap_or_else(Fate::Stuck));
         cargo.fates = source.all().filter(is_own).map(fate).collect();
         cargo.calls = Calls::among(source, cargo.those(|_, fate| !matches!(fate, Fate::Left | Fate::Copied)));
-        cargo.double_what_addons_call();
         while cargo.hold_back_a_caller().is_some() {}
+        cargo.double_what_addons_call(record, target);
         cargo
     }
 
@@ -127,9 +127,12 @@ impl<'a> Cargo<'a> {
     }
 
     /// Add-ons are awaited before any replica moves, so what they call cannot wait for its turn.
-    fn double_what_addons_call(&mut self) {
+    fn double_what_addons_call(&mut self, record: &Record, target: Option<&Holdings>) {
         for item in self.needed_by_addons() {
-            if self.fate(&item.key) == Some(&Fate::StartFirst) && !self.is_annotated(item) {
+            // One that has begun to move has only a part of its replicas to be copied with.
+            let both = [Some(item), target.and_then(|target| target.get(&item.key))];
+            let has_begun = both.into_iter().flatten().any(|it| Pin::of(record, it).is_some());
+            if self.fate(&item.key) == Some(&Fate::StartFirst) && !self.is_annotated(item) && !has_begun {
                 self.fates.insert(&item.key, Fate::InBoth);
             }
         }

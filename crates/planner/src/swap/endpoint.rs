@@ -9,7 +9,7 @@ use refit_api::cluster::Cluster;
 use refit_api::control_plane::KubeadmControlPlane;
 use serde_json::Value;
 
-use super::holdings::{each, text};
+use super::holdings::{Item, decoded, each, text};
 use super::{Record, Rewrite, State};
 use crate::inventory::{is, title};
 use crate::{Blocker, Code, Findings, words};
@@ -93,9 +93,12 @@ fn texts(value: &Value) -> String {
 }
 
 /// Whether any text of an object has a cluster's endpoint as a whole word.
-pub(super) fn is_named_in(object: &Value, cluster: &Cluster) -> bool {
+pub(super) fn is_named_in(object: &Item, cluster: &Cluster) -> bool {
+    let hidden = object["data"].as_object().filter(|_| object.kind() == ("", "Secret"));
+    let mut all =
+        hidden.into_iter().flat_map(|data| data.values()).filter_map(decoded).chain([texts(object)]);
     let host = cluster.spec.control_plane_endpoint.host.as_deref().filter(|host| !host.is_empty());
-    host.is_some_and(|host| !occurrences(&texts(object), host).is_empty())
+    host.is_some_and(|host| all.any(|text| !occurrences(&text, host).is_empty()))
 }
 
 fn ids_in(config: &Value) -> BTreeSet<u8> {

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Deref;
 
+use k8s_openapi::ByteString;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -166,4 +168,9 @@ pub(super) fn number(value: &Value) -> usize {
 /// Empty unless it is a list.
 pub(super) fn each(value: &Value) -> std::slice::Iter<'_, Value> {
     value.as_array().map_or(&[][..], Vec::as_slice).iter()
+}
+
+/// A value of a Secret, if that is text.
+pub(super) fn decoded(value: &Value) -> Option<String> {
+    String::from_utf8(ByteString::deserialize(value).ok()?.0).ok()
 }

@@ -70,11 +70,12 @@ impl Fleet<'_> {
     }
 
     /// With no host free, the one in hand may be empty already: a workload that stops whole has left it.
+    ///
+    /// One with data is kept, as that workload does not run anywhere yet and may have to come back to it.
     pub fn find_room(&self, step: Step) -> Step {
+        let is_spent = |worker: &Worker<'_>| worker.load == 0 && !worker.holds_data;
         match self.make_room(step) {
-            Step::Wait(full)
-                if full.code == Code::NoRoom && self.leaving().is_some_and(|it| it.load == 0) =>
-            {
+            Step::Wait(full) if full.code == Code::NoRoom && self.leaving().is_some_and(is_spent) => {
                 self.release().err().unwrap_or(Step::Wait(full))
             }
             step => step,

@@ -54,6 +54,16 @@ pub(super) fn line_up<'a>(
             stuck.entry(node.as_str()).or_insert(why);
         }
     }
+    // A hostPath volume that names no Node, and that nothing mounts, may be on any of them.
+    let anywhere = contents.volumes.iter().find_map(|volume| {
+        let spec = volume.spec.as_ref().filter(|spec| spec.host_path.is_some())?;
+        let claim =
+            spec.claim_ref.as_ref().filter(|_| local.iter().all(|it| it.volume != volume.name_any()))?;
+        match cargo.fate(&Key::new(CLAIM, claim.namespace.as_deref()?, claim.name.as_deref()?))? {
+            Fate::Stuck(why) if spec.node_affinity.is_none() => Some(why),
+            _ => None,
+        }
+    });
     let disks = Disks::of(&from.inventory, Some(&contents));
     let is_alone = pairs.iter().map(|pair| pair.from.machines.len()).sum::<usize>() == 1;
 
@@ -64,7 +74,7 @@ pub(super) fn line_up<'a>(
             let holds_data = loss.is_some();
             let unwiped =
                 held(from, machine, &contents).or(loss.filter(|_| !state.record.accepts(Code::LocalData)));
-            match stuck.get(node).map(|why| (*why).clone()).or(unwiped.filter(|_| !is_alone)) {
+            match stuck.get(node).copied().or(anywhere).cloned().or(unwiped.filter(|_| !is_alone)) {
                 Some(why) => pinned.push(why),
                 None => queue.push(Worker {
                     machine,

@@ -1,6 +1,5 @@
 //! What becomes of each kind of object.
 
-use refit_api::keys::label;
 use refit_planner::Code;
 use refit_planner::swap::{self, Step};
 use serde_json::{Value, json};
@@ -247,12 +246,7 @@ fn a_running_job_is_waited_for_and_never_copied() {
 
 #[test]
 fn deleting_the_old_cluster_asks_again_about_all_that_would_be_lost() {
-    let mut world = world(vec![claim("archive"), workload("Deployment", "web", 2)]);
-    for host in
-        world.management.all("BareMetalHost").iter().filter(|it| it["spec"]["consumerRef"].is_object())
-    {
-        world.management.change(host, json!({"metadata": {"labels": {label::HOLDS_DATA: "true"}}}));
-    }
+    let world = world(vec![claim("archive"), workload("Deployment", "web", 2)]).holding_data();
     let mut world = world.begin(&[Code::CannotMove, Code::LocalData]);
     assert_eq!(stuck(&mut world), ["CannotMove PersistentVolumeClaim/shop/archive"]);
     world.cluster(OLD).edit("PersistentVolumeClaim", "archive", mode("leave"));
@@ -289,15 +283,46 @@ fn a_host_stays_while_a_volume_on_it_has_not_moved_although_nothing_mounts_that(
 }
 
 #[test]
+fn every_host_stays_while_a_volume_that_may_be_on_any_has_not_moved() {
+    let spec = json!({"hostPath": {"path": "/mnt"}, "claimRef": {"namespace": "shop", "name": "data"}});
+    let volume = object("v1", "PersistentVolume/disk", json!({"spec": spec}));
+    let mut world = world(vec![claim("data"), volume]).begin(&[Code::CannotMove]);
+    assert_eq!(stuck(&mut world), ["CannotMove PersistentVolumeClaim/shop/data"]);
+    assert_eq!(world.summary(OLD)["machines"], 3);
+    world.cluster(OLD).edit("PersistentVolumeClaim", "data", mode("leave"));
+    world.complete();
+    assert_eq!(world.summary(OLD)["machines"], 2);
+}
+
+fn operator() -> Value {
+    with(with(workload("Deployment", "operator", 1), mode("both")), calling("cache"))
+}
+
+#[test]
 fn what_an_addon_calls_runs_in_both_clusters() {
-    let contents = vec![
-        with(with(workload("Deployment", "operator", 1), mode("both")), calling("cache")),
-        workload("Deployment", "cache", 1),
-        service("cache"),
-    ];
+    let contents = vec![operator(), workload("Deployment", "cache", 1), service("cache")];
     let mut world = World::new(&[("big", 1)], contents).begin(&[]);
     world.complete();
     assert_eq!(world.summary(NEW)["ready"], 2);
+}
+
+#[test]
+fn what_an_addon_calls_stays_with_its_own_callee() {
+    let cache = with(workload("Deployment", "cache", 1), calling("db"));
+    let db = with(workload("StatefulSet", "db", 1), mounting("data"));
+    let fates = fates(vec![operator(), cache, service("cache"), db, service("db"), claim("data")]);
+    assert!(fates.contains(&"stuck Deployment/shop/cache".into()), "{fates:?}");
+}
+
+#[test]
+fn what_has_begun_to_move_moves_on_when_an_addon_comes_to_call_it() {
+    let mut world = world(vec![workload("Deployment", "cache", 4), service("cache")]).begin(&[]);
+    world.run_until("Scaled MachineDeployment/big to 1");
+    world.cluster(OLD).add(operator());
+    world.complete();
+    let replicas =
+        |cluster: &str| world.clusters[cluster].get("Deployment", "cache")["spec"]["replicas"].clone();
+    assert_eq!([replicas(OLD), replicas(NEW)], [0, 4]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Whole swaps. The world fails a test as soon as a replica is missing or a host leaves with pods on it.
 
-use refit_api::keys::{annotation, label};
+use refit_api::keys::annotation;
 use refit_planner::Code;
 use refit_planner::swap::{self, Direction, Record, Step};
 use serde_json::json;
@@ -140,14 +140,16 @@ fn a_set_that_stops_whole_gets_the_hosts_that_it_has_left() {
 }
 
 #[test]
+fn a_host_with_data_is_not_wiped_to_make_room_for_a_set_that_has_stopped() {
+    let world = World::new(&[("big", 2)], vec![workload("StatefulSet", "db", 6)]);
+    let mut world = world.holding_data().begin(&[Code::Downtime, Code::LocalData]);
+    assert_eq!(waits_for(&mut world), "NoRoom StatefulSet/shop/db");
+    assert_eq!(world.summary(OLD)["machines"], 3);
+}
+
+#[test]
 fn leave_to_wipe_data_ends_when_the_swap_turns_round() {
-    let mut world = world();
-    for host in
-        world.management.all("BareMetalHost").iter().filter(|it| it["spec"]["consumerRef"].is_object())
-    {
-        world.management.change(host, json!({"metadata": {"labels": {label::HOLDS_DATA: "true"}}}));
-    }
-    let mut world = world.begin(&[Code::LocalData]);
+    let mut world = world().holding_data().begin(&[Code::LocalData]);
     world.run_until("as empty");
     world.steer(Direction::Back, &[]);
     assert!(!world.record().unwrap().accepts(Code::LocalData));

@@ -144,6 +144,10 @@ fn a_cluster_that_cannot_be_swapped_safely_is_refused() {
         (world(vec![with(workload("Deployment", "web", 1), flux)]), "ScaledElsewhere Cluster/prod"),
         (world(vec![exposed]), "TrafficNotMoved Cluster/prod"),
         (
+            world(vec![object("v1", "Secret/shop/cni", json!({"data": {"api": "MTkyLjAuMi4xOjY0NDM="}}))]),
+            "EndpointShared Cluster/prod",
+        ),
+        (
             world(vec![object("v1", "ConfigMap/shop/cni", json!({"data": {"api": "192.0.2.1:6443"}}))]),
             "EndpointShared Cluster/prod",
         ),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use refit_api::Version;
 use refit_api::common::Endpoint;
+use refit_api::keys::label;
 use refit_api::upgrade::{Target, TargetImage};
 use refit_planner::checks::{Apis, Images};
 use refit_planner::swap::{self, Answers, Direction, Outlook, Place, Record, State, Step, Wish, Write};
@@ -75,6 +76,16 @@ impl World {
         world.exclusive = world.clusters[OLD].all("StatefulSet").iter().map(|it| name(it).into()).collect();
         world.check();
         world
+    }
+
+    /// With data on every host that is in use.
+    pub fn holding_data(mut self) -> Self {
+        for host in
+            self.management.all("BareMetalHost").iter().filter(|it| it["spec"]["consumerRef"].is_object())
+        {
+            self.management.change(host, json!({"metadata": {"labels": {label::HOLDS_DATA: "true"}}}));
+        }
+        self
     }
 
     pub fn cluster(&mut self, name: &str) -> &mut Store {
