@@ -80,6 +80,9 @@ pub async fn load(client: &Client, namespace: &str, objects: &[DynamicObject]) -
         let (name, status) = (object.name_any(), &object.data["status"]);
         if !status.is_null() {
             api.patch_status(&name, &Default::default(), &Patch::Merge(json!({"status": status}))).await?;
+            // That write has taken the status from those who had it.
+            let managers = json!({"metadata": {"managedFields": object.managed_fields()}});
+            api.patch(&name, &Default::default(), &Patch::Merge(managers)).await?;
         }
     }
     Ok(())
