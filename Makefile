@@ -3,7 +3,7 @@ CARGO ?= cargo
 BUILD_DEMO = $(CARGO) build --workspace --bins
 DEMO = $(or $(CARGO_TARGET_DIR),target)/debug/demo
 
-.PHONY: help demo lab test e2e interop bench-vip agent agent-image image release-manifests set-manifest-image lint generate
+.PHONY: help demo lab test model mutants e2e interop bench bench-vip agent agent-image image release-manifests set-manifest-image lint generate
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-18s %s\n", $$1, $$2 }' Makefile
@@ -20,6 +20,16 @@ test: ## Run unit tests, model tests and the scenarios on simulated hosts; needs
 	@hack/provide.sh packages age curl apt dpkg zypper dnf rpm createrepo-c util-linux
 	age=$$(hack/provide.sh age) && PATH="$$age:$$PATH" REFIT_QUICK=$(QUICK) $(CARGO) test --workspace --no-fail-fast
 
+MODEL = $(CARGO) test --release --package refit-planner --test planner -- --nocapture
+
+model: ## Hold the invariants against 100,000 seeded runs, and every rollout of a control plane with one fault
+	REFIT_MODEL_FAULTS=1 $(MODEL) safety::exhaustive
+	REFIT_MODEL_SEEDS=16500 $(MODEL) safety::seeded::the_invariants
+	REFIT_MODEL_SEEDS=334 $(MODEL) safety::seeded::reimaging
+
+mutants: ## Take each safeguard out of a copy of the planner, and see that the model tests notice
+	@CARGO="$(CARGO)" hack/mutants.sh
+
 e2e: ## Run the lab scenarios on real hosts, as root; SCENARIO=word picks those with that in their names
 	REFIT_BACKEND=lab $(CARGO) test --workspace --test scenarios -- $$(printf %s "$$SCENARIO" | tr A-Z a-z)
 
@@ -27,6 +37,11 @@ interop: ## Run refit with upstream's programs in UPSTREAM_BIN=DIR, as root; SCE
 	@test -d "$(UPSTREAM_BIN)" || { echo "set UPSTREAM_BIN to the folder of upstream's programs: see docs/lab.md" >&2; exit 1; }
 	UPSTREAM_BIN="$$(realpath "$(UPSTREAM_BIN)")" REFIT_BACKEND=lab \
 		$(CARGO) test --workspace --test interop -- $$(printf %s "$$SCENARIO" | tr A-Z a-z)
+
+bench: ## Measure speed and cost, as root; with UPSTREAM_BIN=DIR, upstream's controllers too; ARGS=--help for parts
+	$(BUILD_DEMO)
+	test -n "$$REFIT_BINARY" || $(CARGO) build --release --package refit
+	@REFIT_WAIT_SECONDS=3600 REFIT_BINARY=$$(realpath "$${REFIT_BINARY:-$(dir $(DEMO))../release/refit}") $(dir $(DEMO))bench $(ARGS)
 
 bench-vip: ## Measure how long the API is away when the VIP's holder fails, as root; ARGS=--help for options
 	$(BUILD_DEMO)

@@ -6,9 +6,9 @@ use std::sync::{Arc, Weak};
 
 use anyhow::{Result, bail};
 use futures::StreamExt;
-use futures::stream::{BoxStream, SelectAll};
+use futures::stream::{BoxStream, select_all};
 use k8s_openapi::NamespaceResourceScope;
-use kube::runtime::reflector::{self, Store};
+use kube::runtime::watcher::Event;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use parking_lot::Mutex;
@@ -154,11 +154,17 @@ struct Record {
     rules: Vec<Weak<Rule>>,
     broken: Option<String>,
     machines: BTreeMap<String, Arc<Machine>>,
+    /// Those of the view before.
+    last: Vec<Arc<Machine>>,
 }
 
 impl Record {
     fn note(&mut self, view: &View) {
-        self.machines.extend(view.machines.iter().map(|machine| (machine.name_any(), machine.clone())));
+        let is_known =
+            |machine: &Arc<Machine>, place| self.last.get(place).is_some_and(|it| Arc::ptr_eq(it, machine));
+        let changed = view.machines.iter().enumerate().filter(|(place, machine)| !is_known(machine, *place));
+        self.machines.extend(changed.map(|(_, machine)| (machine.name_any(), machine.clone())));
+        self.last.clone_from(&view.machines);
         if self.broken.is_none()
             && let Some(rule) = self.rules.iter().filter_map(Weak::upgrade).find(|rule| !(rule.holds)(view))
         {
@@ -175,26 +181,22 @@ pub(super) struct Tracker {
 
 impl Tracker {
     pub fn start(client: &Client, namespace: &str, labels: &str) -> Self {
-        let mut events = SelectAll::new();
-        let clusters = track(client, namespace, labels, &mut events);
-        let control_planes = track(client, namespace, labels, &mut events);
-        let deployments = track(client, namespace, labels, &mut events);
-        let machines = track(client, namespace, labels, &mut events);
-        let hosts = track(client, namespace, labels, &mut events);
+        let mut changes = select_all([
+            track(client, namespace, labels, |view, mut all| view.cluster = all.pop()),
+            track(client, namespace, labels, |view, mut all| view.control_plane = all.pop()),
+            track(client, namespace, labels, |view, all| view.deployments = all),
+            track(client, namespace, labels, |view, all| view.machines = all),
+            track(client, namespace, labels, |view, all| view.hosts = all),
+        ]);
         let (sender, views) = watch::channel(View::default());
         let record = Arc::new(Mutex::new(Record::default()));
         let shared = record.clone();
         let task = tokio::spawn(async move {
-            while events.next().await.is_some() {
-                let view = View {
-                    cluster: sorted(&clusters).pop(),
-                    control_plane: sorted(&control_planes).pop(),
-                    deployments: sorted(&deployments),
-                    machines: sorted(&machines),
-                    hosts: sorted(&hosts),
-                };
+            let mut view = View::default();
+            while let Some(change) = changes.next().await {
+                change(&mut view);
                 shared.lock().note(&view);
-                sender.send_replace(view);
+                sender.send_replace(view.clone());
             }
         });
         Self { views, record, _task: AbortOnDropHandle::new(task) }
@@ -218,25 +220,40 @@ impl Tracker {
     }
 }
 
+type Change = Box<dyn FnOnce(&mut View) + Send>;
+
+/// After each event, `show` puts all the objects of its kind into the view.
 fn track<K>(
     client: &Client,
     namespace: &str,
     labels: &str,
-    events: &mut SelectAll<BoxStream<'static, ()>>,
-) -> Store<K>
+    show: fn(&mut View, Vec<Arc<K>>),
+) -> BoxStream<'static, Change>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
     K: Clone + Debug + DeserializeOwned + Send + Sync + 'static,
 {
-    let (store, writer) = reflector::store();
-    let watch =
-        watcher(Api::<K>::namespaced(client.clone(), namespace), watcher::Config::default().labels(labels));
-    events.push(watch.default_backoff().reflect(writer).map(drop).boxed());
-    store
-}
-
-fn sorted<K: Resource<DynamicType = ()> + Clone>(store: &Store<K>) -> Vec<Arc<K>> {
-    let mut objects = store.state();
-    objects.sort_by_key(|object| object.name_any());
-    objects
+    let api = Api::<K>::namespaced(client.clone(), namespace);
+    let (mut all, mut listed) = (Vec::<Arc<K>>::new(), Vec::new());
+    let events = watcher(api, watcher::Config::default().labels(labels)).default_backoff();
+    let change = move |event| {
+        let place = |object: &K| all.binary_search_by_key(&&object.meta().name, |it| &it.meta().name);
+        match event {
+            Ok(Event::Apply(object)) => match place(&object) {
+                Ok(place) => all[place] = Arc::new(object),
+                Err(place) => all.insert(place, Arc::new(object)),
+            },
+            Ok(Event::Delete(object)) => drop(place(&object).map(|place| all.remove(place))),
+            Ok(Event::Init) => listed.clear(),
+            Ok(Event::InitApply(object)) => listed.push(Arc::new(object)),
+            Ok(Event::InitDone) => {
+                all = std::mem::take(&mut listed);
+                all.sort_by_key(|object| object.name_any());
+            }
+            Err(_) => {}
+        }
+        let all = all.clone();
+        Box::new(move |view: &mut View| show(view, all)) as Change
+    };
+    events.map(change).boxed()
 }

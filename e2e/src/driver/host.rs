@@ -183,7 +183,10 @@ impl Host {
             HostState::Inspecting => self.inspect().await?,
             HostState::Available => self.status.powered_on = self.object.spec.online,
             HostState::Provisioning if holds(&knobs.provisioning)? => return Ok(Progress::Idle),
-            HostState::Provisioning => self.provision().await?,
+            HostState::Provisioning => match knobs.write_delay.saturating_sub(self.entered.elapsed()) {
+                Duration::ZERO => self.provision().await?,
+                left => return Ok(Progress::Wait(left)),
+            },
             HostState::Provisioned => self.follow_power(&knobs).await?,
             HostState::Deprovisioning => {
                 let left = knobs.power_off_delay.saturating_sub(self.entered.elapsed());

@@ -27,6 +27,8 @@ pub use self::images::Images;
 pub struct Knobs {
     /// How long a released host keeps running, as it does behind a slow BMC.
     pub power_off_delay: Duration,
+    /// How long a host waits before its disk is written, as it does for Ironic to boot.
+    pub write_delay: Duration,
     /// Takes effect before the disk is written.
     pub provisioning: Outcome,
     /// Takes effect once the host is off, before the disk is wiped.

@@ -35,6 +35,8 @@ const START_DEADLINE: Duration = Duration::from_secs(120);
 
 /// The programs that make up a management cluster.
 pub struct Programs {
+    /// With conda-forge's etcd 3.4, watches through the cache can stall.
+    watch_cache: bool,
     pub refit: PathBuf,
     etcd: PathBuf,
     kubernetes: PathBuf,
@@ -43,7 +45,18 @@ pub struct Programs {
 impl Programs {
     pub async fn provide() -> Result<Self> {
         let etcd = tools::provide(&["etcd"]).await?.join("etcd");
-        Ok(Self { etcd, kubernetes: tools::kubernetes(&VERSION).await?, refit: tools::refit().await? })
+        Ok(Self {
+            etcd,
+            kubernetes: tools::kubernetes(&VERSION).await?,
+            refit: tools::refit().await?,
+            watch_cache: false,
+        })
+    }
+
+    /// With an etcd that can back the API server's watch cache, as in production. It is the hosts', so it takes root.
+    pub async fn for_benchmarks() -> Result<Self> {
+        let etcd = tools::provide(&["host-os"]).await?.join("usr/bin/etcd");
+        Ok(Self { etcd, watch_cache: true, ..Self::provide().await? })
     }
 
     pub fn kubectl(&self) -> PathBuf {
@@ -169,6 +182,8 @@ impl Management {
             &[
                 "--data-dir=etcd",
                 "--unsafe-no-fsync",
+                // A fleet's upgrade writes more than the default holds between compactions.
+                "--quota-backend-bytes=8589934592",
                 &format!("--listen-client-urls={clients}"),
                 &format!("--advertise-client-urls={clients}"),
                 &format!("--listen-peer-urls={peers}"),
@@ -198,8 +213,7 @@ impl Management {
                 "--service-account-issuer=https://kubernetes.default.svc",
                 "--service-account-key-file=accounts.pub",
                 "--service-account-signing-key-file=accounts.key",
-                // With conda-forge's etcd 3.4, watches through the cache can stall.
-                "--watch-cache=false",
+                &format!("--watch-cache={}", self.programs.watch_cache),
                 // All managers here share one account, and so would share one queue.
                 "--enable-priority-and-fairness=false",
             ],

@@ -8,6 +8,7 @@ mod deeds;
 mod etcd;
 mod figures;
 mod journal;
+mod lags;
 mod machines;
 mod pods;
 mod pool;
@@ -30,6 +31,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub use self::deeds::Deed;
 pub use self::figures::{Figures, PoolFigures};
 use self::journal::{Event, Journal, Watched};
+pub use self::lags::Lags;
 use self::workload::Access;
 use crate::driver::Hardware;
 use crate::sim::Rack;
@@ -121,6 +123,12 @@ impl Observer {
     pub async fn figures(&self) -> Result<Figures> {
         let history = self.history().await?;
         Ok(Figures::since(*self.marked.lock(), &history))
+    }
+
+    /// How long steps have waited since the last mark, once they were free to be taken.
+    pub async fn lags(&self) -> Result<Lags> {
+        let history = self.history().await?;
+        Ok(Lags::since(*self.marked.lock(), &history))
     }
 
     /// The machines that have come and gone since the last mark, in order.

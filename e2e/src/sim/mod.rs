@@ -42,9 +42,6 @@ use self::kubeadm::Boot;
 use self::site::Site;
 use crate::driver::{ConfigDrive, Hardware, Image, ImageLabel, Interface};
 
-/// The last byte of the first host's address.
-const FIRST_HOST: usize = 10;
-
 /// The hosts of one cluster, on a loopback /24 of their own.
 pub struct Rack {
     site: Arc<Site>,
@@ -180,14 +177,14 @@ impl Rack {
         work(self.hosts.lock().get_mut(name).with_context(|| format!("host {name} has not been inspected"))?)
     }
 
-    fn rack_up(&self, name: &str) -> Result<Ipv4Addr> {
+    fn rack_up(&self, name: &str) -> Ipv4Addr {
         let mut hosts = self.hosts.lock();
         if let Some(host) = hosts.get(name) {
-            return Ok(host.address);
+            return host.address;
         }
-        let address = self.site.address(u8::try_from(FIRST_HOST + hosts.len()).context("the rack is full")?);
+        let address = self.site.address(hosts.len());
         hosts.insert(name.into(), Host { address, disk: Disk::Empty, power: None, images_written: 0 });
-        Ok(address)
+        address
     }
 
     fn boot(&self, name: &str, host: &mut Host) {
@@ -227,7 +224,7 @@ impl Hardware for Rack {
 
     fn inspect<'a>(&'a self, host: &'a str) -> BoxFuture<'a, Result<Vec<Interface>>> {
         Box::pin(async {
-            let address = self.rack_up(host)?;
+            let address = self.rack_up(host);
             let tail = address.octets().map(|byte| format!("{byte:02x}")).join(":");
             let interface = |(index, name): (usize, &&str)| Interface {
                 name: name.to_string(),

@@ -17,6 +17,7 @@ use super::{api, controllers};
 
 pub const API_PORT: u16 = 6443;
 const VIP_HOST: u8 = 2;
+const FIRST_HOST: u8 = 10;
 const CONSOLE_LINES: usize = 12;
 
 pub struct Site {
@@ -76,8 +77,10 @@ impl Site {
         Ok(site)
     }
 
-    pub fn address(&self, host: u8) -> Ipv4Addr {
-        Ipv4Addr::new(127, self.network[0], self.network[1], host)
+    /// Hosts beyond the first 240 spill into the networks that follow, which nobody has claimed for them.
+    pub fn address(&self, host: usize) -> Ipv4Addr {
+        let ([x, y], spill, place) = (self.network, (host / 240) as u8, (host % 240) as u8);
+        Ipv4Addr::new(127, x, y.wrapping_add(spill), FIRST_HOST + place)
     }
 
     pub fn cluster(&self) -> Option<Arc<Cluster>> {

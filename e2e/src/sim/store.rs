@@ -154,6 +154,14 @@ impl Store {
     }
 }
 
+pub fn by_node(pods: Vec<Object>) -> BTreeMap<String, Vec<Object>> {
+    let mut placed = BTreeMap::<_, Vec<_>>::new();
+    for pod in pods {
+        placed.entry(pod.node().unwrap_or_default().to_owned()).or_default().push(pod);
+    }
+    placed
+}
+
 /// The time so many seconds from now, as the API writes times.
 fn time_in(seconds: i64) -> Value {
     let time = Timestamp::now().checked_add(SignedDuration::from_secs(seconds)).unwrap_or(Timestamp::MAX);

@@ -5,7 +5,7 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use crate::sim::cluster::{Kubelet, Software, State};
-use crate::sim::store::{Fields, NODE, POD, SYSTEM, Store};
+use crate::sim::store::{Fields, NODE, Object, POD, SYSTEM, Store, by_node};
 
 const NO_NETWORK: &str = "container runtime network not ready: NetworkReady=false \
     reason:NetworkPluginNotReady message:Network plugin returns error: cni plugin not initialized";
@@ -13,15 +13,17 @@ const NO_NETWORK: &str = "container runtime network not ready: NetworkReady=fals
 pub fn sync_all(state: &mut State) {
     let connected = state.hosts.values().filter(|host| state.kubelet_is_connected(host));
     let connected: Vec<_> = connected.map(|host| (host.address, state.member_runs(host))).collect();
+    let mut placed = by_node(state.store.list(POD));
     for (address, member_runs) in connected {
         if let Some(host) = state.hosts.get_mut(&address) {
             state.heartbeats.insert(host.node.clone(), Instant::now());
-            sync(&mut state.store, host, member_runs);
+            let pods = placed.remove(&host.node).unwrap_or_default();
+            sync(&mut state.store, host, &pods, member_runs);
         }
     }
 }
 
-fn sync(store: &mut Store, host: &mut Software, member_runs: bool) {
+fn sync(store: &mut Store, host: &mut Software, pods: &[Object], member_runs: bool) {
     let Some(kubelet) = &mut host.kubelet else { return };
     let node = store.get(NODE, "", &host.node);
     if !kubelet.registered {
@@ -39,7 +41,7 @@ fn sync(store: &mut Store, host: &mut Software, member_runs: bool) {
         store.edit(NODE, &node, |node| report(node, ready, reason, message));
     }
 
-    for pod in store.list(POD).iter().filter(|pod| pod.node() == Some(&host.node)) {
+    for pod in pods {
         if pod.is_terminating() {
             store.remove(POD, pod);
         } else if !(pod.is_owned_by("Node") || pod.is_finished())

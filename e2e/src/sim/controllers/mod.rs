@@ -28,7 +28,9 @@ pub async fn run(cluster: Arc<Cluster>) {
     let mut changes = cluster.changes();
     loop {
         tokio::time::timeout(IDLE, changes.changed()).await.ok();
-        tokio::time::sleep(BUSY).await;
+        // A large cluster must leave the processors to the manager.
+        let hosts = cluster.read(|state| state.hosts.len());
+        tokio::time::sleep(BUSY.max(Duration::from_millis(hosts as u64))).await;
         changes.mark_unchanged();
         cluster.write_quietly(pass);
     }

@@ -1,5 +1,6 @@
 //! The node lifecycle controller, and the collection of pods whose Node is gone or out of service.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use refit_api::keys::taint::OUT_OF_SERVICE;
@@ -15,9 +16,13 @@ const GRACE: Duration = Duration::from_secs(50);
 const GRACE_WITHOUT_POWER: Duration = Duration::from_secs(2);
 
 pub fn monitor(state: &mut State) {
+    let powered = BTreeSet::from_iter(state.hosts.values().map(|host| &host.node[..]));
     for node in state.store.list(NODE) {
-        let grace = if state.host_of(node.name()).is_some() { GRACE } else { GRACE_WITHOUT_POWER };
+        let grace = if powered.contains(node.name()) { GRACE } else { GRACE_WITHOUT_POWER };
         let silent = state.heartbeats.get(node.name()).is_none_or(|heard| heard.elapsed() > grace);
+        if !silent && taints(&node) == node["spec"]["taints"].items() {
+            continue;
+        }
         state.store.edit(NODE, &node, |node| {
             if silent {
                 for type_ in ["MemoryPressure", "DiskPressure", "PIDPressure", "Ready"] {
@@ -29,7 +34,10 @@ pub fn monitor(state: &mut State) {
                     );
                 }
             }
-            taint(node);
+            let taints = taints(node);
+            if taints != node["spec"]["taints"].items() {
+                node["spec"]["taints"] = taints.into();
+            }
         });
     }
     for pod in state.store.list(POD) {
@@ -53,8 +61,8 @@ fn expels(node: &Value, pod: &Value) -> bool {
         && taints.any(|taint| pod.is_terminating() || !tolerates(pod, taint))
 }
 
-/// Keeps the taints that follow from a Node's state, and leaves the others alone.
-fn taint(node: &mut Value) {
+/// Those that follow from a Node's state, and any others that it has.
+fn taints(node: &Value) -> Vec<Value> {
     let ready = node.condition("Ready")["status"].text();
     let rules = [
         ("node.kubernetes.io/not-ready", "NoSchedule", ready == "False"),
@@ -71,7 +79,5 @@ fn taint(node: &mut Value) {
             _ => {}
         }
     }
-    if taints != node["spec"]["taints"].items() {
-        node["spec"]["taints"] = taints.into();
-    }
+    taints
 }

@@ -4,7 +4,7 @@ use refit_api::keys::fnv1a;
 use serde_json::{Value, json};
 
 use crate::sim::selector::selects;
-use crate::sim::store::{DAEMON_SET, DEPLOYMENT, Fields, NODE, Object, POD, Store};
+use crate::sim::store::{DAEMON_SET, DEPLOYMENT, Fields, NODE, Object, POD, Store, by_node};
 
 const HASH: &str = "pod-template-hash";
 
@@ -47,9 +47,9 @@ pub fn tolerates(pod: &Value, taint: &Value) -> bool {
 /// Runs one pod of each DaemonSet on every Node, whatever its taints.
 pub fn sync_daemon_sets(store: &mut Store) {
     for set in store.list(DAEMON_SET) {
-        let (pods, hash) = (pods_of(store, &set), template_hash(&set));
+        let (pods, hash) = (by_node(pods_of(store, &set)), template_hash(&set));
         for node in store.list(NODE) {
-            match pods.iter().find(|pod| pod.node() == Some(node.name())) {
+            match pods.get(node.name()).and_then(|pods| pods.first()) {
                 Some(pod) if pod["metadata"]["labels"][HASH] != hash => store.terminate(pod, None),
                 Some(_) => {}
                 None => {
