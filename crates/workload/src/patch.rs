@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 /// The patch that does what `edit` does, bound to the object's resourceVersion; `None` if nothing changes.
-pub fn merge_patch<K: Resource + Clone + Serialize>(
+pub fn merge_patch<K: Resource + Clone + PartialEq + Serialize>(
     object: &K,
     edit: impl FnOnce(&mut K),
 ) -> serde_json::Result<Option<Value>> {
@@ -18,6 +18,10 @@ pub fn merge_patch<K: Resource + Clone + Serialize>(
     meta.annotations.take_if(|annotations| annotations.is_empty());
     meta.finalizers.take_if(|finalizers| finalizers.is_empty());
     meta.owner_references.take_if(|owners| owners.is_empty());
+    // Most edits change nothing, and comparing is far cheaper than serializing.
+    if edited == *object {
+        return Ok(None);
+    }
 
     let mut patch = difference(&serde_json::to_value(object)?, serde_json::to_value(edited)?);
     if let Some(patch) = &mut patch {

@@ -24,7 +24,7 @@ use refit_workload::Change;
 
 use self::reports::Reports;
 use crate::kit::report::{Report, Verdict};
-use crate::kit::{Context, Controller, Error, Result, objects};
+use crate::kit::{Context, Controller, Error, Kind, Result, Tag, objects};
 
 /// How often to look again at bad input. It may be in a Secret without the cluster's label, and those
 /// are not watched.
@@ -43,13 +43,17 @@ pub async fn run(ctx: Arc<Context>) {
             }
             None
         })
-        .watch(|cluster: &Cluster, own| own.keys_beside(cluster))
+        .watch_cluster_milestones()
         .watch(|lock: &ConfigMap, own| own.keys_beside(lock))
-        .watch(|secret: &Secret, own| own.keys(objects::namespace(secret), is_pending))
+        // One without data is a host's user data, which no other config reads.
+        .watch(|secret: &Secret, own| match secret.data {
+            Some(_) => own.keys_by(objects::namespace(secret), Tag::Pending, |_| true),
+            None => Vec::from_iter(objects::owner_key(secret)),
+        })
         .watch(|machine: &Machine, own| {
             // Those that are pending may be waiting for this one to give up the init lock.
-            let mut keys =
-                own.keys(objects::namespace(machine), |c| machine.is_control_plane() && is_pending(c));
+            let cluster = objects::cluster_key(machine).filter(|_| machine.is_control_plane());
+            let mut keys = cluster.map(|it| own.keys_in_by(&it, Tag::Pending)).unwrap_or_default();
             keys.extend(objects::referenced(machine, machine.spec.bootstrap.config_ref.as_ref()));
             keys
         })
@@ -103,7 +107,9 @@ async fn reconcile(config: Arc<KubeadmConfig>, ctx: Arc<Context>, reports: Arc<R
 }
 
 async fn fail(ctx: &Context, config: &Arc<KubeadmConfig>, error: Error) -> Result<Action> {
-    if let Some(blocker) = error.blocker(&objects::title(&**config)).filter(|_| is_pending(config)) {
+    if let Some(blocker) =
+        error.blocker(&objects::title(&**config)).filter(|_| config.tags().contains(&Tag::Pending))
+    {
         ctx.report(config, |config| set_conditions(config, Some(&blocker), None)).await?;
     }
     match error {
@@ -147,10 +153,6 @@ fn set_conditions(config: &mut KubeadmConfig, blocker: Option<&Blocker>, failure
     };
     config.set(conditions::CERTIFICATES_AVAILABLE, certificates, now);
     config.set_paused(false, now);
-}
-
-fn is_pending(config: &KubeadmConfig) -> bool {
-    config.status.as_ref().is_none_or(|status| status.data_secret_name.is_none())
 }
 
 fn is_initialized(cluster: &Cluster) -> bool {

@@ -40,6 +40,7 @@ pub async fn run(ctx: Arc<Context>) {
         if object.labels().contains_key(label::CONTROL_PLANE) { own.keys_beside(object) } else { Vec::new() }
     }
     Controller::<KubeadmControlPlane>::new(&ctx)
+        .paced()
         // A deletion waits for the workers, and so may a version that would leave them behind.
         .watch(
             |machine: &Machine, own| {
@@ -52,8 +53,10 @@ pub async fn run(ctx: Arc<Context>) {
         .watch(
             |secret: &Secret, own| if secret.data.is_some() { own.keys_beside(secret) } else { Vec::new() },
         )
-        .watch(|host: &BareMetalHost, own| own.keys(objects::namespace(host), |_| restore::keeps_off(host)))
-        .watch_host_templates()
+        .watch(|host: &BareMetalHost, own| {
+            if restore::keeps_off(host) { own.keys(objects::namespace(host), |_| true) } else { Vec::new() }
+        })
+        .watch_host_templates(|own| Some(&own.spec.machine_template.spec.infrastructure_ref))
         .watch_policies()
         .watch_workloads(|cluster, change, own| match change {
             Change::Node(node) if !node.labels().contains_key(label::NODE_CONTROL_PLANE) => Vec::new(),

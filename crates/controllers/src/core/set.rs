@@ -23,6 +23,7 @@ use crate::kit::{Context, Controller, Reader, Result, objects};
 
 pub async fn run(ctx: &Arc<Context>) {
     Controller::<MachineSet>::new(ctx)
+        .paced()
         .watch(|machine: &Machine, own| match objects::owner_key(machine) {
             Some(owner) => vec![owner],
             None if objects::controller_of(machine).is_none() => own.keys_beside(machine),
@@ -32,8 +33,8 @@ pub async fn run(ctx: &Arc<Context>) {
             own.keys(objects::namespace(cluster), |set| set.spec.cluster_name == objects::name(cluster))
         })
         .watch(|control_plane: &KubeadmControlPlane, own| own.keys_beside(control_plane))
-        .watch_host_templates()
-        .watch(|template: &KubeadmConfigTemplate, own| own.keys(objects::namespace(template), |_| true))
+        .watch_host_templates(|own| Some(&own.spec.template.spec.infrastructure_ref))
+        .watch_template::<KubeadmConfigTemplate>(|own| own.spec.template.spec.bootstrap.config_ref.as_ref())
         .watch_part(
             |it: &MachineDeployment| {
                 (it.metadata.generation, it.annotations().get(annotation::ASKS).cloned())

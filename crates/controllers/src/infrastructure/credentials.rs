@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use refit_api::host::BareMetalHost;
 use refit_api::keys::label;
 
-use crate::kit::{Context, Result, objects};
+use crate::kit::{Context, Result, Tag, objects};
 
 fn secret_name(host: &BareMetalHost) -> Option<&str> {
     host.spec.bmc.as_ref().map(|bmc| bmc.credentials_name.as_str()).filter(|name| !name.is_empty())
@@ -31,11 +31,9 @@ pub async fn label(ctx: &Context, host: &BareMetalHost) -> Result<()> {
 pub async fn unlabel(ctx: &Context, host: &BareMetalHost) -> Result<()> {
     let Some((name, cluster)) = secret_name(host).zip(objects::cluster_name(host)) else { return Ok(()) };
     let namespace = objects::namespace(host);
-    let shares = |other: &BareMetalHost| {
-        other.metadata.name != host.metadata.name
-            && (secret_name(other), objects::cluster_name(other)) == (Some(name), Some(cluster))
-    };
-    if ctx.cache::<BareMetalHost>().filter(namespace, shares).is_empty()
+    let shares =
+        |other: &BareMetalHost| other.metadata.name != host.metadata.name && secret_name(other) == Some(name);
+    if !ctx.find(namespace, Tag::Cluster(cluster)).await.iter().any(|other| shares(other))
         && let Some(secret) = ctx.live().get::<Secret>(namespace, name).await?
         && objects::cluster_name(&*secret) == Some(cluster)
     {

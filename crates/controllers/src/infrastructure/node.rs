@@ -112,13 +112,15 @@ fn legacy_id(host: &BareMetalHost) -> String {
     format!("metal3://{}", host.uid().unwrap_or_default())
 }
 
-/// The Nodes that say that they are this host, by its label or by the provider ID that all its machines share.
+/// The UID of the host that a Node says it is, by its label or by the provider ID that all its machines share.
+pub fn host_uids(node: &Node) -> impl Iterator<Item = &str> {
+    let by_id = provider_id(node).and_then(|id| id.strip_prefix("metal3://"));
+    node.labels().get(label::HOST_UID).map(String::as_str).into_iter().chain(by_id)
+}
+
 fn labelled(session: &Session, host: &BareMetalHost) -> Vec<Arc<Node>> {
     let Some(uid) = &host.metadata.uid else { return Vec::new() };
-    let legacy = legacy_id(host);
-    let is_its =
-        |node: &Node| node.labels().get(label::HOST_UID) == Some(uid) || provider_id(node) == Some(&legacy);
-    session.nodes().state_filter(is_its)
+    session.nodes().state_filter(|node| host_uids(node).any(|own| own == uid))
 }
 
 async fn has_cloud_provider(ctx: &Context, cluster: &Cluster) -> Result<bool> {

@@ -2,112 +2,72 @@
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
-use std::fmt::Debug;
 use std::sync::Arc;
 
 use futures::StreamExt;
 use futures::channel::mpsc;
-use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::core::DeserializeGuard;
 use kube::runtime::reflector::store::Writer;
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::watcher::Event;
 use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
-use refit_api::bootstrap::{KubeadmConfig, KubeadmConfigTemplate};
-use refit_api::cluster::{
-    Cluster, Machine, MachineDeployment, MachineDrainRule, MachineHealthCheck, MachineSet,
-};
-use refit_api::control_plane::KubeadmControlPlane;
-use refit_api::host::BareMetalHost;
-use refit_api::keys::label;
-use refit_api::metal3::{Metal3Cluster, Metal3Machine, Metal3MachineTemplate};
 use refit_api::policy::UpgradePolicy;
-use refit_api::upgrade::ClusterUpgrade;
-use refit_api::{ipam, metal3};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use super::objects;
+use super::index::{Index, Tag};
 use super::policies::Doubts;
+use super::{Kind, objects};
 
 /// A watch whose API server has vanished shows no error, and is found out only when it should have ended.
 pub(super) const WATCH_SECONDS: u32 = 60;
 
-/// A namespaced kind in the management cluster.
-pub trait Kind:
-    Resource<DynamicType = (), Scope = NamespaceResourceScope>
-    + Clone
-    + Debug
-    + Serialize
-    + DeserializeOwned
-    + Send
-    + Sync
-    + 'static
-{
-    /// Only objects with this label are cached.
-    const CACHED_LABEL: Option<&'static str> = None;
-
-    /// Drops what no role reads from the cache.
-    fn slim(&mut self) {}
+pub struct Cache<K: Kind> {
+    store: Store<K>,
+    /// Under one lock, so that the index is never seen to lack what the store has.
+    contents: Mutex<Contents<K>>,
+    subscribers: Mutex<Vec<mpsc::UnboundedSender<Arc<K>>>>,
 }
 
-impl Kind for BareMetalHost {}
-impl Kind for Cluster {}
-impl Kind for ClusterUpgrade {}
-impl Kind for UpgradePolicy {}
-impl Kind for KubeadmConfig {}
-impl Kind for KubeadmConfigTemplate {}
-impl Kind for KubeadmControlPlane {}
-impl Kind for Machine {}
-impl Kind for MachineDeployment {}
-impl Kind for MachineSet {}
-impl Kind for Metal3Cluster {}
-impl Kind for Metal3Machine {}
-impl Kind for Metal3MachineTemplate {}
-impl Kind for MachineDrainRule {}
-impl Kind for MachineHealthCheck {}
-impl Kind for metal3::Metal3Data {}
-impl Kind for metal3::Metal3DataClaim {}
-impl Kind for metal3::Metal3DataTemplate {}
-impl Kind for metal3::Metal3Remediation {}
-impl Kind for metal3::Metal3RemediationTemplate {}
-impl Kind for ipam::IpAddress {}
-impl Kind for ipam::IpClaim {}
-impl Kind for ipam::IpPool {}
-impl Kind for ipam::contract::IpAddress {}
-impl Kind for ipam::contract::IpAddressClaim {}
-
-impl Kind for ConfigMap {
-    const CACHED_LABEL: Option<&'static str> = Some(label::CLUSTER_NAME);
+struct Contents<K: Kind> {
+    writer: Writer<K>,
+    index: Index<K>,
 }
 
-impl Kind for Secret {
-    const CACHED_LABEL: Option<&'static str> = Some(label::CLUSTER_NAME);
-
-    fn slim(&mut self) {
-        // Bootstrap data is large, comes once for each machine, and is only ever read by hosts.
-        if self.data.as_ref().is_some_and(|data| data.contains_key("format") && data.contains_key("value")) {
-            self.data = None;
+impl<K: Kind> Contents<K> {
+    fn apply(&mut self, event: &Event<K>) {
+        let store = self.writer.as_reader();
+        if let Event::Apply(object) | Event::Delete(object) = event
+            && let Some(held) = store.get(&object.into())
+        {
+            self.index.remove(&held);
+        }
+        self.writer.apply_watcher_event(event);
+        match event {
+            Event::Apply(object) => store.get(&object.into()).iter().for_each(|it| self.index.add(it)),
+            Event::InitDone => self.index = Index::of(&store.state()),
+            Event::Delete(_) | Event::Init | Event::InitApply(_) => {}
         }
     }
 }
 
-pub struct Cache<K: Kind> {
-    store: Store<K>,
-    writer: Mutex<Writer<K>>,
-    subscribers: Mutex<Vec<mpsc::UnboundedSender<Arc<K>>>>,
-}
-
 impl<K: Kind> Cache<K> {
+    fn new() -> Self {
+        let contents = Contents { writer: Writer::default(), index: Index::of(&[]) };
+        Self { store: contents.writer.as_reader(), contents: contents.into(), subscribers: Mutex::default() }
+    }
+
     pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<K>> {
         self.store.get(&ObjectRef::new(name).within(namespace))
     }
 
-    pub fn filter(&self, namespace: &str, wanted: impl Fn(&K) -> bool) -> Vec<Arc<K>> {
-        self.store.state_filter(|object| objects::namespace(object) == namespace && wanted(object))
+    /// By name.
+    pub fn find(&self, namespace: &str, tag: Tag<&str>) -> Vec<Arc<K>> {
+        self.contents.lock().index.find(namespace, tag)
+    }
+
+    pub fn count(&self, namespace: &str, tag: Tag<&str>) -> usize {
+        self.contents.lock().index.count(namespace, tag)
     }
 
     pub fn store(&self) -> Store<K> {
@@ -129,31 +89,31 @@ impl<K: Kind> Cache<K> {
 
     /// Takes in what a write returned, so that the next reconcile sees it before the watch does.
     fn remember(&self, written: &K) {
-        let mut writer = self.writer.lock();
+        let mut contents = self.contents.lock();
         // Only over an older copy: an object that the watch has seen deleted must not come back.
         if self.store.get(&written.into()).is_some_and(|held| supersedes(written, &held)) {
-            writer.apply_watcher_event(&Event::Apply(slimmed(written.clone())));
+            contents.apply(&Event::Apply(slimmed(written.clone())));
         }
     }
 
     pub(super) fn apply(&self, event: Event<K>) {
-        let mut writer = self.writer.lock();
+        let mut contents = self.contents.lock();
         let changed = match &event {
             Event::Apply(object) => {
                 if !self.store.get(&object.into()).is_some_and(|held| supersedes(&*held, object)) {
-                    writer.apply_watcher_event(&event);
+                    contents.apply(&event);
                 }
                 self.store.get(&object.into()).into_iter().collect()
             }
             Event::Delete(object) => {
-                writer.apply_watcher_event(&event);
+                contents.apply(&event);
                 vec![Arc::new(object.clone())]
             }
-            Event::Init | Event::InitApply(_) => return writer.apply_watcher_event(&event),
+            Event::Init | Event::InitApply(_) => return contents.apply(&event),
             Event::InitDone => {
                 // A fresh list reports no deletions, so those are found by comparing.
                 let mut gone = self.store.state();
-                writer.apply_watcher_event(&event);
+                contents.apply(&event);
                 gone.retain(|object| self.store.get(&ObjectRef::from_obj(object)).is_none());
                 [gone, self.store.state()].concat()
             }
@@ -226,12 +186,7 @@ impl Caches {
         if let Some(cache) = caches.get(&TypeId::of::<K>()).and_then(|any| any.clone().downcast().ok()) {
             return cache;
         }
-        let writer = Writer::default();
-        let cache = Arc::new(Cache {
-            store: writer.as_reader(),
-            writer: writer.into(),
-            subscribers: Mutex::default(),
-        });
+        let cache = Arc::new(Cache::new());
         let any: Arc<dyn Any + Send + Sync> = cache.clone();
         match any.clone().downcast::<Cache<UpgradePolicy>>() {
             Ok(policies) => tokio::spawn(self.doubts.clone().fill(policies, api(client, namespace))),
@@ -252,12 +207,9 @@ impl Caches {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use refit_api::cluster::Machine;
 
-    fn cache() -> Cache<Machine> {
-        let writer = Writer::default();
-        Cache { store: writer.as_reader(), writer: writer.into(), subscribers: Mutex::default() }
-    }
+    use super::*;
 
     fn machine(revision: u64) -> Machine {
         let mut machine = Machine::new("a", Default::default());
@@ -268,7 +220,7 @@ mod tests {
 
     #[test]
     fn a_late_watch_event_does_not_undo_a_write() {
-        let cache = cache();
+        let cache = Cache::new();
         cache.apply(Event::Apply(machine(8)));
         cache.remember(&machine(10));
         cache.apply(Event::Apply(machine(9)));
@@ -277,7 +229,7 @@ mod tests {
 
     #[test]
     fn a_late_write_does_not_bring_back_a_deleted_object() {
-        let cache = cache();
+        let cache = Cache::new();
         cache.apply(Event::Apply(machine(1)));
         cache.apply(Event::Delete(machine(3)));
         cache.remember(&machine(2));
@@ -286,11 +238,30 @@ mod tests {
 
     #[test]
     fn an_object_deleted_while_the_watch_was_down_is_announced() {
-        let cache = cache();
+        let cache = Cache::new();
         cache.apply(Event::Apply(machine(1)));
         let mut changes = cache.changes();
         cache.apply(Event::Init);
         cache.apply(Event::InitDone);
         assert_eq!(changes.try_recv().unwrap().name_any(), "a");
+    }
+
+    #[test]
+    fn an_object_is_found_by_what_it_is_now() {
+        let (cache, id) = (Cache::new(), |id: &str, revision| {
+            let mut machine = machine(revision);
+            machine.spec.provider_id = Some(id.into());
+            machine
+        });
+        let found = || ["x", "y", "z"].map(|id| cache.find("ns", Tag::ProviderId(id)).len());
+        cache.apply(Event::Apply(id("x", 1)));
+        cache.remember(&id("y", 2));
+        assert_eq!(found(), [0, 1, 0]);
+        [Event::Init, Event::InitApply(id("z", 3))].into_iter().for_each(|event| cache.apply(event));
+        assert_eq!(found(), [0, 1, 0]);
+        cache.apply(Event::InitDone);
+        assert_eq!((found(), cache.count("other", Tag::Any)), ([0, 0, 1], 0));
+        cache.apply(Event::Delete(id("x", 4)));
+        assert_eq!((found(), cache.count("ns", Tag::Any)), ([0, 0, 0], 0));
     }
 }

@@ -4,20 +4,25 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, OptionFuture};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::jiff::Timestamp;
 use kube::runtime::controller::{self, Action};
 use kube::runtime::reflector::ObjectRef;
 use parking_lot::Mutex;
+use refit_api::cluster::{Cluster, Machine};
+use refit_api::conditions::{CONTROL_PLANE_INITIALIZED, Conditions};
 use refit_workload::Change;
 use tracing::Instrument;
 
-use super::{Cache, ClusterKey, Context, Error, Kind, Result, objects};
+use super::{Cache, ClusterKey, Context, Error, Kind, Result, Tag, objects};
 
 /// One step changes several objects at once. Waiting this long turns their events into one reconcile.
 const DEBOUNCE: Duration = Duration::from_millis(20);
+/// For each Machine of the cluster, in a controller that is [paced](Controller::paced).
+const REST: Duration = Duration::from_micros(400);
+const LONGEST_REST: Duration = Duration::from_millis(400);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 /// Short, because most failures here end without an event, as when etcd agrees to a change again.
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
@@ -27,12 +32,20 @@ pub struct Controller<K: Kind> {
     pub(super) ctx: Arc<Context>,
     triggers: Vec<BoxStream<'static, ObjectRef<K>>>,
     caches: Vec<BoxFuture<'static, ()>>,
+    /// Set if it is paced.
+    machines: Option<Arc<Cache<Machine>>>,
 }
 
 impl<K: Kind> Controller<K> {
     pub fn new(ctx: &Arc<Context>) -> Self {
-        Self { ctx: ctx.clone(), triggers: Vec::new(), caches: Vec::new() }
+        Self { ctx: ctx.clone(), triggers: Vec::new(), caches: Vec::new(), machines: None }
             .watch(|own: &K, _| Some(ObjectRef::from_obj(own)))
+    }
+
+    /// For a `K` that reads all its cluster's Machines, and is woken by each: it rests after a reconcile, the
+    /// longer the more there are. What happens meanwhile is taken in one go, and the cost stays linear.
+    pub fn paced(self) -> Self {
+        Self { machines: Some(self.ctx.cache()), ..self }
     }
 
     /// `affected` names the `K`s to reconcile when an `O` changes or goes; it may search their cache.
@@ -72,6 +85,15 @@ impl<K: Kind> Controller<K> {
         })
     }
 
+    /// Wakes a cluster's `K`s when it is edited, has its infrastructure, or has its control plane.
+    pub fn watch_cluster_milestones(self) -> Self {
+        let milestones = |it: &Cluster| {
+            let initialized = [it.control_plane_initialized(), it.is_true(CONTROL_PLANE_INITIALIZED)];
+            (it.metadata.generation, it.infrastructure_provisioned(), initialized)
+        };
+        self.watch_part(milestones, |cluster, own| own.keys_beside(cluster))
+    }
+
     /// Like [`Self::watch`], for changes inside workload clusters.
     pub fn watch_workloads(
         mut self,
@@ -95,7 +117,7 @@ impl<K: Kind> Controller<K> {
     where
         F: Future<Output = Result<Action>> + Send + 'static,
     {
-        let Self { ctx, triggers, caches } = self;
+        let Self { ctx, triggers, caches, machines } = self;
         if ctx.shutdown.run_until_cancelled(futures::future::join_all(caches)).await.is_none() {
             return;
         }
@@ -110,7 +132,13 @@ impl<K: Kind> Controller<K> {
             .run(
                 |object, ctx| {
                     let work = ctx.manages(&*object).then(|| reconcile(object.clone(), ctx.clone()));
-                    attempt(object, work, ctx, failures.clone())
+                    let rest = machines.as_ref().and_then(|all| rest(all, &*object));
+                    let attempt = attempt(object, work, ctx, failures.clone());
+                    async move {
+                        let action = attempt.await;
+                        OptionFuture::from(rest.map(tokio::time::sleep)).await;
+                        action
+                    }
                 },
                 |_, never, _| match *never {},
                 ctx,
@@ -118,6 +146,11 @@ impl<K: Kind> Controller<K> {
             .for_each(|_| std::future::ready(()))
             .await;
     }
+}
+
+fn rest(machines: &Cache<Machine>, object: &impl Kind) -> Option<Duration> {
+    let count = machines.count(objects::namespace(object), Tag::Cluster(&objects::cluster_key(object)?.name));
+    Some(REST.saturating_mul(count.try_into().ok()?).min(LONGEST_REST))
 }
 
 /// Wakes at the first of these times that is still to come, for what no watch announces.
@@ -165,24 +198,33 @@ async fn attempt<K: Kind>(
 }
 
 impl<K: Kind> Cache<K> {
-    /// The keys of the objects in this namespace that are `wanted`.
+    /// The keys of the objects in this namespace that have the tag and are `wanted`.
+    pub fn keys_by(&self, namespace: &str, tag: Tag<&str>, wanted: impl Fn(&K) -> bool) -> Vec<ObjectRef<K>> {
+        self.find(namespace, tag)
+            .iter()
+            .filter(|it| wanted(it))
+            .map(|it| ObjectRef::from_obj(&**it))
+            .collect()
+    }
+
+    /// As [`Self::keys_by`], looking at every object in the namespace.
     pub fn keys(&self, namespace: &str, wanted: impl Fn(&K) -> bool) -> Vec<ObjectRef<K>> {
-        self.filter(namespace, wanted).iter().map(|object| ObjectRef::from_obj(&**object)).collect()
+        self.keys_by(namespace, Tag::Any, wanted)
     }
 
     /// The keys of the objects that are labelled as this cluster's and `wanted`.
     pub fn keys_in(&self, cluster: &ClusterKey, wanted: impl Fn(&K) -> bool) -> Vec<ObjectRef<K>> {
-        let namespace = cluster.namespace.as_deref().unwrap_or_default();
-        self.keys(namespace, |object| objects::cluster_name(object) == Some(&cluster.name) && wanted(object))
+        self.keys_by(cluster.namespace.as_deref().unwrap_or_default(), Tag::Cluster(&cluster.name), wanted)
+    }
+
+    /// The keys of the objects in this cluster that have the tag.
+    pub fn keys_in_by(&self, cluster: &ClusterKey, tag: Tag<&str>) -> Vec<ObjectRef<K>> {
+        let is_in = |object: &K| objects::cluster_name(object) == Some(&cluster.name);
+        self.keys_by(cluster.namespace.as_deref().unwrap_or_default(), tag, is_in)
     }
 
     /// The keys of the objects in the same cluster as `member`, which may be the Cluster itself.
     pub fn keys_beside<O: Kind>(&self, member: &O) -> Vec<ObjectRef<K>> {
-        let name = if O::kind(&()) == "Cluster" {
-            Some(objects::name(member))
-        } else {
-            objects::cluster_name(member)
-        };
-        name.map(|name| self.keys_in(&objects::beside(member, name), |_| true)).unwrap_or_default()
+        objects::cluster_key(member).map(|cluster| self.keys_in(&cluster, |_| true)).unwrap_or_default()
     }
 }

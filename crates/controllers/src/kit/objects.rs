@@ -7,8 +7,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
     FieldsV1, ManagedFieldsEntry, ObjectMeta, OwnerReference,
 };
 use k8s_openapi::jiff::Timestamp;
-use kube::ResourceExt;
 use kube::runtime::reflector::ObjectRef;
+use kube::{Resource, ResourceExt};
 use refit_api::cluster::Cluster;
 use refit_api::common::Reference;
 use refit_api::keys::{annotation, label};
@@ -32,6 +32,12 @@ pub fn title<K: Kind>(object: &K) -> String {
 
 pub fn cluster_name(object: &impl Kind) -> Option<&str> {
     object.labels().get(label::CLUSTER_NAME).map(String::as_str)
+}
+
+/// Of the Cluster that it is labelled as belonging to, or that it is.
+pub fn cluster_key<K: Kind>(object: &K) -> Option<ObjectRef<Cluster>> {
+    let name = if K::kind(&()) == Cluster::kind(&()) { Some(name(object)) } else { cluster_name(object) };
+    name.map(|name| beside(object, name))
 }
 
 pub fn created(object: &impl Kind) -> Timestamp {

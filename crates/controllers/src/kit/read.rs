@@ -10,7 +10,7 @@ use refit_api::keys::label;
 use refit_planner::{Blocker, reference};
 
 use super::error::call;
-use super::{Context, Error, Kind, Result, objects};
+use super::{Context, Error, Kind, Result, Tag, objects};
 
 /// Observe with [`Context::cached`]; before creating or destroying anything, observe again with
 /// [`Context::live`] and plan again.
@@ -27,6 +27,13 @@ impl Context {
 
     pub fn live(&self) -> Reader<'_> {
         Reader { ctx: self, live: true }
+    }
+
+    /// From the cache, by name.
+    pub async fn find<K: Kind>(&self, namespace: &str, tag: Tag<&str>) -> Vec<Arc<K>> {
+        let cache = self.cache::<K>();
+        cache.ready().await;
+        cache.find(namespace, tag)
     }
 
     /// Fails with a conflict unless this is the object as it is stored now.
@@ -87,17 +94,13 @@ impl Reader<'_> {
     }
 
     async fn list<K: Kind>(self, namespace: &str, cluster: Option<&str>) -> Result<Vec<Arc<K>>> {
-        let mut found = if self.live {
-            let label_selector = cluster.map(|name| format!("{}={name}", label::CLUSTER_NAME));
-            let params = ListParams { label_selector, ..Default::default() };
-            let list =
-                call(format!("list {}", K::plural(&())), self.ctx.api(namespace).list(&params)).await?;
-            list.into_iter().map(Arc::new).collect()
-        } else {
-            let cache = self.ctx.cache::<K>();
-            cache.ready().await;
-            cache.filter(namespace, |object| cluster.is_none() || objects::cluster_name(object) == cluster)
-        };
+        if !self.live {
+            return Ok(self.ctx.find(namespace, cluster.map_or(Tag::Any, Tag::Cluster)).await);
+        }
+        let label_selector = cluster.map(|name| format!("{}={name}", label::CLUSTER_NAME));
+        let params = ListParams { label_selector, ..Default::default() };
+        let list = call(format!("list {}", K::plural(&())), self.ctx.api(namespace).list(&params)).await?;
+        let mut found = Vec::from_iter(list.into_iter().map(Arc::new));
         found.sort_by(|a, b| objects::name(&**a).cmp(objects::name(&**b)));
         Ok(found)
     }

@@ -16,7 +16,7 @@ use refit_api::keys::annotation;
 use refit_planner::{Blocker, Code, words};
 use refit_workload::{Change, Routes, Session, Workload};
 
-use super::{Context, Result, objects};
+use super::{Context, Result, Tag, objects};
 
 const UNREACHABLE_GRACE: Duration = Duration::from_secs(20);
 
@@ -62,7 +62,9 @@ impl Context {
             let message = format!("there is no Secret/{name} with the cluster's label and the key `value`");
             return Ok(Err(unreachable(message, "the control plane creates it, or else create it yourself")));
         };
-        let routes = routes(&self.cached().of_cluster(cluster).await?);
+        let routes = routes(
+            &self.find(objects::namespace(cluster), Tag::ControlPlaneOf(objects::name(cluster))).await,
+        );
         Ok(match self.connection(ObjectRef::from_obj(cluster), &kubeconfig.0, routes).await {
             Err(error) => Err(unreachable(
                 format!("Secret/{name}: {error}"),

@@ -23,9 +23,9 @@ pub type Host = Arc<BareMetalHost>;
 #[derive(Clone, Copy, Debug)]
 pub struct State<'a> {
     pub machine: &'a Metal3Machine,
-    /// Every host in its namespace.
+    /// Every host in its namespace. Once it has one, or is being deleted, those that are not its own may be left out.
     pub hosts: &'a [Host],
-    /// The Metal3Machines in its namespace. They matter only while it has no host.
+    /// The Metal3Machines in its namespace that have had no Node. They matter only while it has no host.
     pub peers: &'a [Arc<Metal3Machine>],
     pub failure_domain: Option<&'a str>,
     /// Why its host may not be written to or wiped yet, such as missing bootstrap data.

@@ -21,7 +21,7 @@ use crate::kit::{Cache, Context, Controller, Kind, Result, objects, pool};
 
 pub async fn run(ctx: &Arc<Context>) {
     fn labelled<K: Kind>(object: &K, _: &Cache<Cluster>) -> Option<ObjectRef<Cluster>> {
-        objects::cluster_name(object).map(|name| objects::beside(object, name))
+        objects::cluster_key(object)
     }
     fn referring<K: Kind>(object: &K, clusters: &Cache<Cluster>) -> Vec<ObjectRef<Cluster>> {
         let reference = Some(Reference::to::<K>(objects::name(object)));
@@ -30,6 +30,7 @@ pub async fn run(ctx: &Arc<Context>) {
         })
     }
     Controller::<Cluster>::new(ctx)
+        .paced()
         .watch(referring::<Metal3Cluster>)
         .watch(referring::<KubeadmControlPlane>)
         .watch(labelled::<MachineDeployment>)

@@ -29,23 +29,33 @@ use crate::kit::{Cache, Context, Controller, Kind, Reader, Result, look_again, o
 pub async fn run(ctx: &Arc<Context>) {
     type Keys = Vec<ObjectRef<MachineDeployment>>;
     fn labelled<K: Kind>(object: &K, own: &Cache<MachineDeployment>) -> Keys {
-        let Some(name) = object.labels().get(label::DEPLOYMENT_NAME) else { return Vec::new() };
-        own.keys(objects::namespace(object), |deployment| label_value(objects::name(deployment)) == *name)
+        let Some((name, cluster)) =
+            object.labels().get(label::DEPLOYMENT_NAME).zip(objects::cluster_key(object))
+        else {
+            return Vec::new();
+        };
+        own.keys_in(&cluster, |deployment| label_value(objects::name(deployment)) == *name)
     }
-    fn all<K: Kind>(object: &K, own: &Cache<MachineDeployment>) -> Keys {
-        own.keys(objects::namespace(object), |_| true)
+    fn of_cluster(own: &Cache<MachineDeployment>, namespace: &str, cluster: &str) -> Keys {
+        own.keys(namespace, |deployment| deployment.spec.cluster_name == cluster)
     }
     Controller::<MachineDeployment>::new(ctx)
+        .paced()
         .watch(|set: &MachineSet, own| {
-            objects::owner_key(set).map_or_else(|| all(set, own), |owner| vec![owner])
+            objects::owner_key(set).map_or_else(
+                || of_cluster(own, objects::namespace(set), &set.spec.cluster_name),
+                |owner| vec![owner],
+            )
         })
         .watch(labelled::<Machine>)
         .watch_spec(labelled::<Metal3Machine>)
         .watch_spec(labelled::<KubeadmConfig>)
-        .watch_spec(all::<Cluster>)
-        .watch_host_templates()
+        .watch_spec(|cluster: &Cluster, own| {
+            of_cluster(own, objects::namespace(cluster), objects::name(cluster))
+        })
+        .watch_host_templates(|own| Some(&own.spec.template.spec.infrastructure_ref))
         .watch_permits()
-        .watch(all::<KubeadmConfigTemplate>)
+        .watch_template::<KubeadmConfigTemplate>(|own| own.spec.template.spec.bootstrap.config_ref.as_ref())
         .watch(|control_plane: &KubeadmControlPlane, own| own.keys_beside(control_plane))
         .watch_workloads(|key, change, own| own.keys_in(key, |_| matches!(change, Change::Connection)))
         .run(reconcile)

@@ -27,6 +27,7 @@ pub async fn run(ctx: &Arc<Context>) {
         own.keys_beside(object)
     }
     Controller::<MachineHealthCheck>::new(ctx)
+        .paced()
         .watch(|cluster: &Cluster, own| {
             own.keys(objects::namespace(cluster), |check| check.spec.cluster_name == objects::name(cluster))
         })

@@ -22,7 +22,7 @@ use refit_planner::{Blocker, revision};
 use refit_workload::{Change, Session};
 
 use crate::kit::pool::{self, Parts};
-use crate::kit::{Cache, Context, Controller, Kind, Result, in_seconds, look_again, objects};
+use crate::kit::{Cache, Context, Controller, Kind, Result, Tag, in_seconds, look_again, objects};
 
 const UNREACHABLE_RECHECK_SECONDS: i32 = 5;
 
@@ -58,9 +58,9 @@ pub async fn run(ctx: &Arc<Context>) {
         .watch_workloads(|cluster, change, own| match change {
             Change::Connection => own.keys_in(cluster, |_| true),
             Change::Node(node) => {
-                own.keys_in(cluster, |machine| machine.spec.provider_id.as_deref() == provider_id(node))
+                provider_id(node).map(|id| own.keys_in_by(cluster, Tag::ProviderId(id))).unwrap_or_default()
             }
-            Change::Drain(node) => own.keys_in(cluster, |machine| machine.node_name() == Some(node)),
+            Change::Drain(node) => own.keys_in_by(cluster, Tag::Node(node)),
             Change::StaticPod | Change::Policy => Vec::new(),
         })
         .run(reconcile)

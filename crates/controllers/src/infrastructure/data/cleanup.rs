@@ -16,7 +16,7 @@ use refit_api::metal3::{
 use refit_planner::{Blocker, Code, host as planner};
 
 use super::{addresses, let_go, of_claim};
-use crate::kit::{Context, Controller, Kind, Result, objects};
+use crate::kit::{Context, Controller, Kind, Result, Tag, objects};
 
 pub async fn run(ctx: &Arc<Context>) {
     fn named<K: Kind>(from: &impl Kind, to: &Option<NamespacedName>) -> Option<ObjectRef<K>> {
@@ -29,8 +29,8 @@ pub async fn run(ctx: &Arc<Context>) {
         .watch(|data: &Metal3Data, _| named(data, &data.spec.claim))
         .watch_spec(|cluster: &Cluster, own| own.keys_beside(cluster));
     let data = Controller::<Metal3Data>::new(ctx)
-        .watch(|claim: &Metal3DataClaim, own| own.keys(objects::namespace(claim), objects::is_deleting))
-        .watch(|host: &BareMetalHost, own| own.keys(objects::namespace(host), objects::is_deleting))
+        .watch(|claim: &Metal3DataClaim, own| own.keys_by(objects::namespace(claim), Tag::Deleting, |_| true))
+        .watch(|host: &BareMetalHost, own| own.keys_by(objects::namespace(host), Tag::Deleting, |_| true))
         .watch_spec(|cluster: &Cluster, own| own.keys_beside(cluster));
     let templates = Controller::<Metal3DataTemplate>::new(ctx)
         .watch(|claim: &Metal3DataClaim, _| named(claim, &claim.spec.template))

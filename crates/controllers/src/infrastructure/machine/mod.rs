@@ -3,6 +3,7 @@
 mod status;
 mod triggers;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
@@ -19,7 +20,7 @@ use refit_planner::{Blocker, Code, deletion, host as planner};
 use super::host::{self, Data};
 use super::{credentials, data, moving, node, reuse};
 use crate::kit::pool::Usable;
-use crate::kit::{Context, Error, Reader, Result, in_seconds, look_again, objects};
+use crate::kit::{Context, Error, Reader, Result, Tag, in_seconds, look_again, objects};
 
 /// Blockers give ages in minutes.
 const AGE_REFRESH_SECONDS: i32 = 30;
@@ -53,8 +54,7 @@ async fn reconcile(own: Arc<Metal3Machine>, ctx: Arc<Context>) -> Result<Action>
         Some(name) => ctx.cached().get::<Cluster>(objects::namespace(&*own), name).await?,
         None => None,
     };
-    let hosts = ctx.cached().all::<BareMetalHost>(objects::namespace(&*own)).await?;
-    let host = planner::held(&own, &hosts).cloned();
+    let host = held(&ctx, &own).await.into_iter().next();
     if objects::is_paused(cluster.as_deref(), &*own) {
         if let Some(host) = host.filter(|_| cluster.is_some_and(|cluster| cluster.spec.paused == Some(true)))
         {
@@ -84,15 +84,19 @@ async fn reconcile(own: Arc<Metal3Machine>, ctx: Arc<Context>) -> Result<Action>
     }
 }
 
+async fn held(ctx: &Context, own: &Metal3Machine) -> Vec<Host> {
+    ctx.find(objects::namespace(own), Tag::Consumer(objects::name(own))).await
+}
+
 impl Pass<'_> {
     async fn advance(&mut self) -> Result<Outcome> {
         let ctx = self.ctx;
         self.tend_host().await?;
         self.follow_cleaning_mode().await?;
         loop {
-            let mut step = self.plan(ctx.cached()).await?;
+            let mut step = self.plan(ctx.cached(), self.cached_hosts().await).await?;
             if matches!(step, Step::Deprovision(_) | Step::Release(_) | Step::Finish) {
-                step = self.plan(ctx.live()).await?;
+                step = self.plan(ctx.live(), self.live_hosts().await?).await?;
             }
             let own = self.own.clone();
             match step {
@@ -223,9 +227,27 @@ impl Pass<'_> {
         Ok(())
     }
 
-    async fn plan(&mut self, reader: Reader<'_>) -> Result<Step> {
+    /// The one that the machine has, or else all that it could choose from.
+    async fn cached_hosts(&self) -> Vec<Host> {
+        let held = held(self.ctx, &self.own).await;
+        if held.is_empty() { self.ctx.find(objects::namespace(&*self.own), Tag::Any).await } else { held }
+    }
+
+    /// Any that the machine may have. A host is named on it before it is claimed, so no other can be newly its own.
+    async fn live_hosts(&self) -> Result<Vec<Host>> {
+        let (live, namespace) = (self.ctx.live(), objects::namespace(&*self.own));
+        let chosen = self.own.annotations().get(annotation::HOST).and_then(|key| key.rsplit('/').next());
+        let Some(chosen) = chosen.filter(|name| !name.is_empty()) else { return live.all(namespace).await };
+        let held = held(self.ctx, &self.own).await;
+        let mut hosts = Vec::new();
+        for name in BTreeSet::from_iter(held.iter().map(|host| objects::name(&**host)).chain([chosen])) {
+            hosts.extend(live.get(namespace, name).await?);
+        }
+        Ok(hosts)
+    }
+
+    async fn plan(&mut self, reader: Reader<'_>, hosts: Vec<Host>) -> Result<Step> {
         let machine = reader.owner::<Machine>(&*self.own).await?;
-        let hosts = reader.all::<BareMetalHost>(objects::namespace(&*self.own)).await?;
         let secret = machine.as_ref().and_then(|machine| machine.spec.bootstrap.data_secret_name.as_deref());
         self.data = Data::of(&self.own, secret);
         self.host = planner::held(&self.own, &hosts).cloned();
@@ -233,7 +255,7 @@ impl Pass<'_> {
 
         let peers = match self.host {
             Some(_) => Vec::new(),
-            None => self.ctx.cached().all::<Metal3Machine>(objects::namespace(&*self.own)).await?,
+            None => self.ctx.find(objects::namespace(&*self.own), Tag::Pending).await,
         };
         let mut hold = self.hold(machine.as_deref());
         // A restore may have wiped an old disk to free a host, and a waiting worker would take that.

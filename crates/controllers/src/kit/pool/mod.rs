@@ -70,10 +70,21 @@ pub struct Parts {
 
 impl<K: Kind> Controller<K> {
     /// Watches what an owner's hosts are set up from, since it creates no Machine while any of that is missing.
-    pub fn watch_host_templates(self) -> Self {
-        self.watch(|template: &Metal3MachineTemplate, own| own.keys(objects::namespace(template), |_| true))
+    pub fn watch_host_templates(self, reference: fn(&K) -> Option<&Reference>) -> Self {
+        self.watch_template::<Metal3MachineTemplate>(reference)
             .watch_spec(|template: &Metal3DataTemplate, own| own.keys(objects::namespace(template), |_| true))
             .watch_spec(|pool: &IpPool, own| own.keys(objects::namespace(pool), |_| true))
+    }
+
+    /// A template concerns those that refer to it, and the clusters that own it: their machines may be made from it.
+    pub fn watch_template<T: Kind>(self, reference: fn(&K) -> Option<&Reference>) -> Self {
+        self.watch(move |template: &T, own| {
+            let is_owner = |cluster: &str| template.owner_references().iter().any(|it| it.name == cluster);
+            own.keys(objects::namespace(template), |own| {
+                reference(own).is_some_and(|it| it.name == objects::name(template))
+                    || objects::cluster_name(own).is_some_and(is_owner)
+            })
+        })
     }
 }
 

@@ -21,6 +21,7 @@ pub(super) fn controller(ctx: &Arc<Context>) -> Controller<Cluster> {
     let as_peer =
         |it: &Cluster| (Peer::of(&Default::default(), it), it.labels().clone(), objects::is_deleting(it));
     Controller::<Cluster>::new(ctx)
+        .paced()
         .watch_policies()
         .watch_part(|policy: &UpgradePolicy| policy.annotations().get(annotation::TURNS).cloned(), all)
         .watch_part(as_peer, all)
@@ -42,9 +43,9 @@ pub(super) fn controller(ctx: &Arc<Context>) -> Controller<Cluster> {
 
 /// An object without a cluster's label may be any cluster's.
 fn own<K: Kind>(member: &K, clusters: &Cache<Cluster>) -> Vec<ClusterKey> {
-    let has =
-        |cluster: &Cluster| objects::cluster_name(member).is_none_or(|name| name == objects::name(cluster));
-    clusters.keys(objects::namespace(member), |cluster| has(cluster) && has_ledger(cluster))
+    let Some(name) = objects::cluster_name(member) else { return all(member, clusters) };
+    let governed = clusters.get(objects::namespace(member), name).filter(|cluster| has_ledger(cluster));
+    Vec::from_iter(governed.map(|cluster| ClusterKey::from_obj(&cluster)))
 }
 
 fn all<K: Kind>(shared: &K, clusters: &Cache<Cluster>) -> Vec<ClusterKey> {
