@@ -21,7 +21,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-/// Keeps the virtual IP of a Kubernetes API on a healthy control-plane host.
+/// Runs on a cluster's hosts: moves the API's virtual IP, installs updates, and bootstraps with kubeadm.
 #[derive(Parser)]
 #[command(version, args_override_self = true)]
 struct Cli {

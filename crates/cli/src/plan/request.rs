@@ -17,7 +17,7 @@ use crate::{confirm, connect};
 /// What `plan` and `apply` both take.
 #[derive(clap::Args)]
 pub struct Request {
-    /// The Cluster. May be left out if the namespace has only one
+    /// The Cluster. May be left out if the namespace has only one; `plan` with no target then covers them all
     pub cluster: Option<String>,
 
     /// The Kubernetes version to end on
@@ -39,7 +39,7 @@ pub struct Request {
     #[arg(short = 'f', long = "filename", value_name = "EDITED", help_heading = "Target")]
     pub(super) edited: Vec<PathBuf>,
 
-    /// MachineDeployments that go first, in this order. The others follow by name
+    /// MachineDeployments that go first, in this order. The others follow by the policy's poolOrder, then by name
     #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Rollout")]
     order: Vec<String>,
     /// Do not let the first machine of each MachineDeployment go alone

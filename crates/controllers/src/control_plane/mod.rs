@@ -49,7 +49,11 @@ pub async fn run(ctx: Arc<Context>) {
         )
         .watch(if_own::<Metal3Machine>)
         .watch_spec(if_own::<KubeadmConfig>)
-        .watch(|cluster: &Cluster, own| own.keys_beside(cluster))
+        .watch_cluster_milestones()
+        .watch_part(
+            |it: &Cluster| (it.labels().clone(), it.annotations().clone()),
+            |it, own| own.keys_beside(it),
+        )
         .watch(
             |secret: &Secret, own| if secret.data.is_some() { own.keys_beside(secret) } else { Vec::new() },
         )

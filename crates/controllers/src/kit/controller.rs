@@ -131,7 +131,8 @@ impl<K: Kind> Controller<K> {
             .graceful_shutdown_on(ctx.shutdown.clone().cancelled_owned())
             .run(
                 |object, ctx| {
-                    let work = ctx.manages(&*object).then(|| reconcile(object.clone(), ctx.clone()));
+                    // Boxed, since each future that wraps it would otherwise make room for it again.
+                    let work = ctx.manages(&*object).then(|| reconcile(object.clone(), ctx.clone()).boxed());
                     let rest = machines.as_ref().and_then(|all| rest(all, &*object));
                     let attempt = attempt(object, work, ctx, failures.clone());
                     async move {

@@ -100,7 +100,11 @@ impl Reader<'_> {
         let label_selector = cluster.map(|name| format!("{}={name}", label::CLUSTER_NAME));
         let params = ListParams { label_selector, ..Default::default() };
         let list = call(format!("list {}", K::plural(&())), self.ctx.api(namespace).list(&params)).await?;
-        let mut found = Vec::from_iter(list.into_iter().map(Arc::new));
+        let lighten = |mut object: K| {
+            objects::keep_applied_keys_only(object.meta_mut());
+            Arc::new(object)
+        };
+        let mut found = Vec::from_iter(list.into_iter().map(lighten));
         found.sort_by(|a, b| objects::name(&**a).cmp(objects::name(&**b)));
         Ok(found)
     }

@@ -3,6 +3,7 @@
 mod status;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -18,6 +19,10 @@ use refit_workload::Change;
 
 use self::status::Seen;
 use crate::kit::{Cache, Context, Controller, Kind, Result, objects, pool};
+
+/// A change climbs from a Machine through its owners, and each of them wakes the Cluster. No step of a running
+/// cluster waits for its status, so that can wait for them all and be written once.
+const GATHERING: Duration = Duration::from_millis(250);
 
 pub async fn run(ctx: &Arc<Context>) {
     fn labelled<K: Kind>(object: &K, _: &Cache<Cluster>) -> Option<ObjectRef<Cluster>> {
@@ -44,7 +49,15 @@ pub async fn run(ctx: &Arc<Context>) {
         .await;
 }
 
-async fn reconcile(cluster: Arc<Cluster>, ctx: Arc<Context>) -> Result<Action> {
+async fn reconcile(woken: Arc<Cluster>, ctx: Arc<Context>) -> Result<Action> {
+    if woken.control_plane_initialized() && !objects::is_deleting(&*woken) {
+        tokio::time::sleep(GATHERING).await;
+    }
+    let Some(cluster) =
+        ctx.cached().get::<Cluster>(objects::namespace(&*woken), objects::name(&*woken)).await?
+    else {
+        return Ok(Action::await_change());
+    };
     if objects::is_paused(Some(&cluster), &*cluster) {
         return ctx.report_paused(&cluster).await;
     }
