@@ -3,9 +3,10 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+# A build folder of its own: cargo would take a mutant in the usual one for a fresh build of the checkout.
+CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-target}")/mutants
 export CARGO_TARGET_DIR
-copy=$CARGO_TARGET_DIR/mutants
+copy=$CARGO_TARGET_DIR/source
 rm -rf "$copy" && mkdir -p "$copy"
 git ls-files -z --cached --others --exclude-standard | xargs -0 cp --parents --target-directory="$copy"
 cd "$copy"
@@ -16,7 +17,7 @@ mutant() {
   original=$(<"$file")
   [[ $original == *"$4"* ]] || { echo "$file no longer has: $4" >&2 && exit 1; }
   printf '%s\n' "${original/"$4"/"$5"}" >"$file"
-  output=$("${CARGO:-cargo}" test --locked --workspace --test planner safety:: 2>&1) || true
+  output=$("${CARGO:-cargo}" test --locked --package refit-planner --test planner safety:: 2>&1) || true
   printf '%s\n' "$original" >"$file"
   grep -q "invariant $2:" <<<"$output" || { tail -n 30 <<<"$output" && echo "$1: not caught" >&2 && exit 1; }
   echo "$1: invariant $2 is reported broken. These fail:"

@@ -10,7 +10,7 @@ use kube::api::{DynamicObject, ObjectList, Patch};
 use kube::{Api, Client, ResourceExt};
 use refit_api::Version;
 use refit_api::bootstrap::EncryptionAlgorithm;
-use refit_api::keys::{SECRET_TYPE, label};
+use refit_api::keys::{SECRET_TYPE, annotation, label};
 use refit_kubeadm::certificates::{DAY, generate_ca};
 use serde_json::{Value, json};
 
@@ -66,7 +66,20 @@ pub fn read(path: &Path, namespace: &str, endpoint: SocketAddr) -> Result<Vec<Dy
         text = text.replace(&from, &to);
     }
     list = serde_json::from_str(&text)?;
-    Ok(serde_json::from_value::<ObjectList<DynamicObject>>(list)?.items)
+    let mut objects = serde_json::from_value::<ObjectList<DynamicObject>>(list)?.items;
+    objects.iter_mut().for_each(renumber);
+    Ok(objects)
+}
+
+/// An object that is created anew is at its first generation, and what spoke of its last must speak of that.
+fn renumber(object: &mut DynamicObject) {
+    let Some(last) = object.metadata.generation.replace(1) else { return };
+    if let Some(observed) = object.data.pointer_mut("/status/observedGeneration").filter(|it| **it == last) {
+        *observed = 1.into();
+    }
+    if let Some(asks) = object.metadata.annotations.as_mut().and_then(|all| all.get_mut(annotation::ASKS)) {
+        *asks = asks.replace(&format!("\"generation\":{last}"), "\"generation\":1");
+    }
 }
 
 /// Creates the objects with their status, and the authorities that a dump leaves out.

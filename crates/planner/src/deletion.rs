@@ -1,5 +1,7 @@
 //! The stages between deleting a Machine and its being gone.
 
+use std::sync::Arc;
+
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use refit_api::cluster::{Machine, MachineDeletion};
@@ -18,6 +20,7 @@ pub enum Stage {
     WaitingForInfrastructureDeletion,
     WaitingForBootstrapDeletion,
     DeletingNode,
+    /// Only upstream writes it.
     DeletionCompleted,
 }
 
@@ -39,6 +42,13 @@ pub fn still_needs_host(machine: &Machine) -> Option<Blocker> {
             remedy,
         )
     })
+}
+
+/// Why a control plane that is being deleted keeps its `own` Machines: the workers need it in order to leave.
+pub fn awaits_workers(object: &str, own: &[Arc<Machine>], others: &[Arc<Machine>]) -> Option<Blocker> {
+    let worker = others.iter().find(|other| !other.is_control_plane()).filter(|_| !own.is_empty())?;
+    let message = format!("it is deleted only after the workers, such as Machine/{}", worker.name_any());
+    Some(Blocker::new(Code::MachineDeleting, object, message, "delete the Cluster, or its workers"))
 }
 
 /// What the Machine alone does not tell. The caller plans again as it gets each stage done.

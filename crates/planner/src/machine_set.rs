@@ -2,12 +2,44 @@
 
 use std::cmp::Reverse;
 
-use refit_api::cluster::DeletionOrder;
+use refit_api::cluster::{DeletionOrder, Machine, MachineDeployment};
 use refit_api::keys;
 
 use crate::health::kept;
 use crate::policy::{Ask, Leave, Need, Reason};
 use crate::{Blocker, Code, Replica};
+
+/// A `spec.replicas`, which is 1 unless set.
+pub fn size(replicas: Option<i32>) -> usize {
+    usize::try_from(replicas.unwrap_or(1)).unwrap_or(0)
+}
+
+/// How many of its Machines may be remediated at once. A limit that cannot be read allows nothing.
+pub fn max_in_flight(deployment: &MachineDeployment) -> usize {
+    deployment.spec.remediation.in_flight(deployment.spec.replicas.unwrap_or(1).unsigned_abs()).unwrap_or(0)
+        as usize
+}
+
+/// What becomes of a Machine whose creation was cut short before it had its Metal3Machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unfinished {
+    Leave,
+    Finish,
+    Delete,
+}
+
+impl Unfinished {
+    /// `version` is that of the templates, which may since have moved on to another version's image.
+    pub fn of(machine: &Machine, is_owned: bool, version: Option<&str>) -> Self {
+        if !is_owned || machine.metadata.deletion_timestamp.is_some() {
+            Self::Leave
+        } else if machine.spec.version.as_deref() == version {
+            Self::Finish
+        } else {
+            Self::Delete
+        }
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct State {

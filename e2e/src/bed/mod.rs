@@ -278,7 +278,7 @@ impl Bed {
         let names: Vec<_> =
             (first..first + count).map(|number| self.site.name(&format!("host-{number}"))).collect();
         for name in &names {
-            self.driver.enroll_with(name, self.site.labels()).await?;
+            self.driver.enroll(name, self.site.labels()).await?;
         }
         let enrolled = |view: &View, name| view.host(name).is_some_and(|host| view::is_enrolled(host));
         self.wait_for("the new hosts are enrolled", |view| names.iter().all(|name| enrolled(view, name)))

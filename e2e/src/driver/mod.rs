@@ -101,12 +101,7 @@ impl Driver {
     }
 
     /// Creates a BareMetalHost and starts to manage it.
-    pub async fn enroll(&self, name: &str) -> Result<()> {
-        self.enroll_with(name, None).await
-    }
-
-    /// As [`Self::enroll`], with labels.
-    pub async fn enroll_with(&self, name: &str, labels: Option<BTreeMap<String, String>>) -> Result<()> {
+    pub async fn enroll(&self, name: &str, labels: Option<BTreeMap<String, String>>) -> Result<()> {
         let mut host = BareMetalHost::new(name, BareMetalHostSpec::default());
         host.metadata.labels = labels;
         let api = self.api.lock().clone();

@@ -12,15 +12,15 @@ use super::History;
 use super::journal::{Event, Fate, Object};
 use super::pods::{condition, is_application};
 
-/// The longest of each, in a rollout of one machine at a time.
+/// The longest of each, in a rollout of one machine at a time. `None` if it never came about.
 #[derive(Debug, Default)]
 pub struct Lags {
     /// From the last of a worker's pods being gone until its host is being wiped.
-    pub pods_gone: Duration,
+    pub pods_gone: Option<Duration>,
     /// From a host being free until the next is being written.
-    pub host_free: Duration,
+    pub host_free: Option<Duration>,
     /// From the last of the Nodes and static pods turning ready until a Machine is being deleted.
-    pub healthy: Duration,
+    pub healthy: Option<Duration>,
 }
 
 impl Lags {
@@ -29,9 +29,8 @@ impl Lags {
         let (mut states, mut workers, mut deleted) = (BTreeMap::new(), BTreeMap::new(), BTreeSet::new());
         let mut freed = None;
         for event in &history.management {
-            let note = |longest: &mut Duration, met: Option<Instant>| {
-                *longest =
-                    met.filter(|met| *met >= mark).map_or(*longest, |met| (event.at - met).max(*longest));
+            let note = |longest: &mut Option<Duration>, met: Option<Instant>| {
+                *longest = met.filter(|met| *met >= mark).map(|met| event.at - met).max(*longest);
             };
             let last = |times: &[Instant]| times.iter().copied().filter(|at| *at <= event.at).max();
             match &event.object {

@@ -53,7 +53,6 @@ struct Host {
     address: Ipv4Addr,
     disk: Disk,
     power: Option<CancellationToken>,
-    images_written: usize,
 }
 
 enum Disk {
@@ -160,10 +159,6 @@ impl Rack {
         self.look(|state| state.writes)
     }
 
-    pub fn images_written(&self, host: &str) -> usize {
-        self.hosts.lock().get(host).map_or(0, |host| host.images_written)
-    }
-
     fn look<T: Default>(&self, look: impl FnOnce(&State) -> T) -> T {
         self.site.cluster().map(|cluster| cluster.read(look)).unwrap_or_default()
     }
@@ -183,7 +178,7 @@ impl Rack {
             return host.address;
         }
         let address = self.site.address(hosts.len());
-        hosts.insert(name.into(), Host { address, disk: Disk::Empty, power: None, images_written: 0 });
+        hosts.insert(name.into(), Host { address, disk: Disk::Empty, power: None });
         address
     }
 
@@ -246,7 +241,6 @@ impl Hardware for Rack {
             self.with_host(name, |host| {
                 ensure!(host.power.is_none() && matches!(host.disk, Disk::Empty), "host {name} is in use");
                 host.disk = Disk::Written(version, Box::new(drive.clone()));
-                host.images_written += 1;
                 Ok(())
             })
         })

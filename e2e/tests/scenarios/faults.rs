@@ -102,7 +102,8 @@ async fn runs_every_role(bed: &Bed, manager: &Manager) -> Result<()> {
     retry(bed.backend.deadline(), || async {
         let metrics = http.get(format!("http://{}/metrics", manager.metrics)).send().await?.text().await?;
         let roles = metrics.lines().filter(|line| line.starts_with("refit_leader{") && line.ends_with(" 1"));
-        Ok(ensure!(roles.count() == 6, "it does not lead"))
+        ensure!(roles.count() == 6, "it does not lead");
+        Ok(())
     })
     .await
 }

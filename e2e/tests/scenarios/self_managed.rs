@@ -74,7 +74,8 @@ async fn b19_a_cluster_that_manages_itself_is_upgraded_and_so_is_its_manager(bed
     let apply = journey.after(&["apply", "--yes", "-n", &bed.namespace]);
     let renew = async {
         retry(bed.backend.deadline(), || async {
-            Ok(ensure!(home.machines().await?.len() == 3, "none has come"))
+            ensure!(home.machines().await?.len() == 3, "none has come");
+            Ok(())
         })
         .await?;
         let broken = ["install", "--upgrade", "--yes", "--image", &format!("localhost/refit:{first}")];
@@ -197,7 +198,8 @@ impl<'a> Home<'a> {
                 let plan = self.refit(RELEASES[0], plan).await?.json(code)?;
                 let codes: Value =
                     plan["blockers"].as_array().into_iter().flatten().map(|it| it["code"].clone()).collect();
-                Ok(ensure!(codes == wanted, "the plan is {plan:#}"))
+                ensure!(codes == wanted, "the plan is {plan:#}");
+                Ok(())
             })
             .await
         };

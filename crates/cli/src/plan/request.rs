@@ -17,7 +17,7 @@ use crate::{confirm, connect};
 /// What `plan` and `apply` both take.
 #[derive(clap::Args)]
 pub struct Request {
-    /// The Cluster. May be left out if the namespace has only one; `plan` with no target then covers them all
+    /// The Cluster. If left out, `plan` covers all in the namespace, and `apply` the only one
     pub cluster: Option<String>,
 
     /// The Kubernetes version to end on

@@ -22,7 +22,7 @@ use refit_api::keys::{annotation, finalizer, label};
 use refit_api::metal3::Metal3Machine;
 use refit_kubeadm::certificates::ClusterCertificates;
 use refit_planner::control_plane::{Progress, Step, decide, plan};
-use refit_planner::{Blocker, Code};
+use refit_planner::{Blocker, Code, deletion};
 use refit_workload::Change;
 
 use self::observe::Seen;
@@ -224,16 +224,8 @@ async fn take_down(ctx: &Context, cluster: &Cluster, own: &KubeadmControlPlane) 
     let all = ctx.live().of_cluster::<Machine>(cluster).await?;
     let (machines, others): (Vec<_>, Vec<_>) =
         all.into_iter().partition(|machine| objects::is_owned_by(&**machine, own));
-    if let Some(worker) =
-        others.iter().find(|other| !other.is_control_plane()).filter(|_| !machines.is_empty())
-    {
-        let message = format!("it is deleted only after the workers, such as {}", objects::title(&**worker));
-        return Ok(Some(Blocker::new(
-            Code::MachineDeleting,
-            objects::title(own),
-            message,
-            "delete the Cluster, or its workers",
-        )));
+    match deletion::awaits_workers(&objects::title(own), &machines, &others) {
+        Some(blocker) => Ok(Some(blocker)),
+        None => ctx.delete_with_etcd(machines).await,
     }
-    ctx.delete_with_etcd(machines).await
 }

@@ -11,7 +11,7 @@ use refit_api::cluster::{Cluster, Machine, MachineDeployment, MachineSet};
 use refit_api::control_plane::KubeadmControlPlane;
 use refit_api::keys::{annotation, finalizer, label, label_value};
 use refit_api::unsupported::Unsupported;
-use refit_planner::machine_set::{Part, State, Step, asks, plan};
+use refit_planner::machine_set::{Part, State, Step, asks, max_in_flight, plan, size};
 use refit_planner::policy::{Ask, Asker};
 use refit_planner::{Blocker, Code, Replica, revision};
 use refit_workload::Change;
@@ -124,7 +124,7 @@ async fn advance(
             let own = objects::controller_of(&**set).is_none()
                 || blocker.code == Code::RemediationHeld
                 || !asked.is_empty()
-                || machines.len() < workers::replicas(set.spec.replicas);
+                || machines.len() < size(set.spec.replicas);
             return Ok(own.then_some(blocker));
         }
         Step::Settled => {}
@@ -157,7 +157,7 @@ async fn decide(
         workers::hold(ctx, reader, (cluster, set), &set.spec.template.spec, false).await?
     };
     let mut state = State {
-        replicas: workers::replicas(set.spec.replicas),
+        replicas: size(set.spec.replicas),
         order: set.spec.deletion.order.unwrap_or_default(),
         machines: machines.iter().map(|machine| Replica::of(machine)).collect(),
         hold,
@@ -177,13 +177,11 @@ async fn decide(
             let is_current = current.map(|current| objects::name(current) == objects::name(set));
             state.superseded = is_current == Some(false);
             state.part = match is_current {
-                Some(true) => Part::Current(workers::replicas(deployment.spec.replicas)),
+                Some(true) => Part::Current(size(deployment.spec.replicas)),
                 Some(false) | None => Part::Old(Asker::of(&*deployment).asked),
             };
             state.leave = state.leave.on_behalf_of(&*deployment);
-            let replicas = deployment.spec.replicas.unwrap_or(1).unsigned_abs();
-            // A limit that cannot be read allows nothing.
-            state.max_in_flight = Some(deployment.spec.remediation.in_flight(replicas).unwrap_or(0) as usize);
+            state.max_in_flight = Some(max_in_flight(&deployment));
         }
     }
     *asked = asks(&state);

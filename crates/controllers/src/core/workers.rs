@@ -66,11 +66,6 @@ pub fn claims(owner: &impl Kind, selector: &LabelSelector, object: &impl Kind) -
     objects::is_owned_by(object, owner) || (free && Selector::try_from(selector.clone()).is_ok_and(selects))
 }
 
-/// `spec.replicas`, which is 1 unless set.
-pub fn replicas(count: Option<i32>) -> usize {
-    usize::try_from(count.unwrap_or(1)).unwrap_or(0)
-}
-
 /// The selector as `/scale` gives it.
 pub fn selector_text(selector: &LabelSelector) -> Option<String> {
     Selector::try_from(selector.clone())

@@ -27,7 +27,7 @@ pub async fn is_wanted(ctx: &Context, machine: &Metal3Machine) -> Result<bool> {
         let pool = live.get::<MachineDeployment>(namespace, name).await?;
         pool_is_going = pool.is_none_or(|pool| objects::is_deleting(&*pool));
     }
-    Ok(!pool_is_going && template.is_some_and(|template| template.spec.node_reuse == Some(true)))
+    Ok(!pool_is_going && template.is_some_and(|template| planner::is_reused(&template)))
 }
 
 pub fn reserve(host: &mut BareMetalHost, machine: &Metal3Machine, cluster: &Cluster) {

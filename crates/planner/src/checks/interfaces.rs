@@ -79,7 +79,7 @@ fn candidates<'a>(itinerary: &Itinerary<'a>, leg: &Leg<'a>) -> BTreeSet<&'a str>
     let mut hosts: BTreeSet<_> = leg.creations.iter().filter_map(|step| step.host.as_deref()).collect();
     let Some(template) = &leg.template else { return hosts };
     let takes_a_spare = itinerary.forecast.spares.iter().any(|spare| hosts.contains(spare.as_str()));
-    if template.spec.node_reuse == Some(true) && !takes_a_spare {
+    if host::is_reused(template) && !takes_a_spare {
         return hosts;
     }
     let machine = Metal3Machine::new("", template.spec.template.spec.clone());

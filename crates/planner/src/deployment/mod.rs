@@ -1,11 +1,13 @@
 //! Moving a MachineDeployment's replicas from its old MachineSets to the current one.
 
+mod counted;
 mod permits;
 
 use kube::ResourceExt;
 use refit_api::cluster::{DeletionOrder, DeploymentStrategyType, MachineDeployment};
 
-use crate::machine_set::{RANKS, rank, unavailable};
+use self::counted::Counted;
+use crate::machine_set::unavailable;
 use crate::policy::{Ask, Leave};
 use crate::{Blocker, Code, Replica, words};
 
@@ -64,80 +66,10 @@ pub enum Step {
     Settled,
 }
 
-/// A set, with its Machines counted once for all the questions about its size.
-struct Counted<'a> {
-    set: &'a Set,
-    replicas: usize,
-    /// Those that are not being deleted.
-    staying: usize,
-    /// Those that remain once the set has caught up with `replicas`, by [`rank`].
-    remaining: [usize; RANKS.len()],
-}
-
-impl<'a> Counted<'a> {
-    fn of(set: &'a Set) -> Self {
-        let mut remaining = [0; RANKS.len()];
-        for machine in &set.machines {
-            if !machine.deleting {
-                remaining[rank(machine)] += 1;
-            }
-        }
-        let staying: usize = remaining.iter().sum();
-        let mut surplus = staying.saturating_sub(set.replicas);
-        for count in &mut remaining {
-            *count -= spend(&mut surplus, *count);
-        }
-        Self { set, replicas: set.replicas, staying, remaining }
-    }
-
-    /// The most hosts that it has or may take.
-    fn footprint(&self) -> usize {
-        self.replicas.max(self.set.machines.len() + usize::from(self.set.creating))
-    }
-
-    fn survivors(&self) -> usize {
-        self.staying.min(self.replicas)
-    }
-
-    /// How many are available among the `most` survivors that would stay longest.
-    fn available(&self, mut most: usize) -> usize {
-        let longest = self.remaining.into_iter().zip(RANKS).rev();
-        longest.map(|(count, available)| spend(&mut most, count) * usize::from(available)).sum()
-    }
-
-    /// How many survivors can go, in their order, if only `spare` of them may be available ones.
-    fn affordable(&self, mut spare: usize) -> usize {
-        let mut going = 0;
-        for (count, available) in self.remaining.into_iter().zip(RANKS) {
-            let taken = if available { spend(&mut spare, count) } else { count };
-            going += taken;
-            if taken < count {
-                break;
-            }
-        }
-        going
-    }
-
-    fn is_shrinking(&self) -> bool {
-        self.staying > self.replicas
-    }
-
-    fn scale(&self, replicas: usize) -> Option<Step> {
-        (replicas != self.replicas).then(|| Step::Scale { set: self.set.name.clone(), replicas })
-    }
-}
-
 impl Replica {
     fn is_bound_for(&self, set: &Set) -> bool {
         self.bound_for.as_ref() == Some(&set.name)
     }
-}
-
-/// Takes up to `wanted` out of a budget.
-fn spend(budget: &mut usize, wanted: usize) -> usize {
-    let taken = wanted.min(*budget);
-    *budget -= taken;
-    taken
 }
 
 impl Strategy {

@@ -309,8 +309,7 @@ impl Plane {
                 self.machines.retain(|machine| machine.replica.name != name);
                 self.made.remove(name);
                 let template = &self.own.spec.machine_template.spec.infrastructure_ref.name;
-                let reused =
-                    inventory.machine_templates.get(template).filter(|it| it.spec.node_reuse == Some(true));
+                let reused = inventory.machine_templates.get(template).filter(|it| host::is_reused(it));
                 let group = reused
                     .and_then(|_| host::reuse_group(&inventory.control_plane_need(&self.own, None).machine));
                 site.finish(name, group);

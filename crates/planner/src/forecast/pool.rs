@@ -91,7 +91,7 @@ impl Pool {
         self.invalid = Strategy::of(own).map(|strategy| state.strategy = strategy).err();
         self.wide = canary::restore(own)
             .and_then(|patch| Strategy::of(&serde_json::from_value(applied(&json!(own), &patch)).ok()?).ok());
-        state.replicas = count(own.spec.replicas);
+        state.replicas = machine_set::size(own.spec.replicas);
         state.paused = own.spec.paused == Some(true);
 
         let mut sets: Vec<_> = take(&mut state.old).into_iter().chain(state.current.take()).collect();
@@ -264,7 +264,7 @@ impl Pool {
         };
         let Revision { object, need, .. } = &self.revisions[&set];
         let template = inventory.machine_templates.get(&object.spec.template.spec.infrastructure_ref.name);
-        let reused = template.filter(|it| it.spec.node_reuse == Some(true));
+        let reused = template.filter(|it| host::is_reused(it));
         site.finish(name, reused.and_then(|_| host::reuse_group(&need.machine)));
     }
 
@@ -314,7 +314,7 @@ impl Pool {
 
     /// Returns it without machines.
     fn add_set(&mut self, inventory: &Inventory, object: MachineSet) -> Set {
-        let (name, replicas) = (object.name_any(), count(object.spec.replicas));
+        let (name, replicas) = (object.name_any(), machine_set::size(object.spec.replicas));
         let spec = &object.spec.template.spec;
         let need = Rc::new(inventory.worker_need(&self.own, spec));
         let hold = inventory.admits_worker((&object, spec), false, &self.running).err();
@@ -331,14 +331,13 @@ impl Pool {
 
     /// Without its machines.
     fn set_state(&self, set: &Set) -> machine_set::State {
-        let replicas = u32::try_from(self.state.replicas).unwrap_or(u32::MAX);
         machine_set::State {
             replicas: set.replicas,
             order: set.order,
             machines: Vec::new(),
             hold: self.revisions[&set.name].hold.clone(),
             unreachable: None,
-            max_in_flight: Some(self.own.spec.remediation.in_flight(replicas).unwrap_or(0) as usize),
+            max_in_flight: Some(machine_set::max_in_flight(&self.own)),
             superseded: self.state.current.as_ref().is_some_and(|current| current.name != set.name),
             ..Default::default()
         }
@@ -395,9 +394,4 @@ impl Pool {
         }
         true
     }
-}
-
-/// `spec.replicas`, which is 1 unless set.
-fn count(replicas: Option<i32>) -> usize {
-    usize::try_from(replicas.unwrap_or(1)).unwrap_or(0)
 }

@@ -14,7 +14,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 use refit_api::host::{BareMetalHost, HostState};
 use refit_api::keys::{self, annotation, label};
-use refit_api::metal3::Metal3Machine;
+use refit_api::metal3::{Metal3Machine, Metal3MachineTemplate};
 
 use crate::{Blocker, Code, words};
 
@@ -85,6 +85,11 @@ pub fn holds_data(labels: &BTreeMap<String, String>) -> bool {
 /// The value of the Metal3Machine's annotation for this host.
 pub fn key(host: &BareMetalHost) -> String {
     format!("{}/{}", host.namespace().unwrap_or_default(), host.name_any())
+}
+
+/// Whether a host that a machine of this template gives back is kept for its pool.
+pub fn is_reused(template: &Metal3MachineTemplate) -> bool {
+    template.spec.node_reuse == Some(true)
 }
 
 /// The value of the label that reserves hosts for this machine's control plane or MachineDeployment.

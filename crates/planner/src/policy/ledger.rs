@@ -8,10 +8,11 @@ use refit_api::cluster::Cluster;
 use refit_api::keys::annotation;
 use serde::{Deserialize, Serialize};
 
+use super::stored::stored;
 use super::{Backlog, Reason, Update, fingerprint, plan_of};
-use crate::inventory::{Inventory, title};
+use crate::Blocker;
+use crate::inventory::Inventory;
 use crate::upgrade::Owner;
-use crate::{Blocker, Code};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -209,15 +210,7 @@ impl Permit {
 impl Ledger {
     /// An empty one if the Cluster has none.
     pub fn of(cluster: &Cluster) -> Result<Self, Blocker> {
-        let Some(text) = cluster.annotations().get(annotation::LEDGER) else { return Ok(Self::default()) };
-        serde_json::from_str(text).map_err(|error| {
-            Blocker::new(
-                Code::PolicyInvalid,
-                title(cluster),
-                format!("its annotation {} cannot be read: {error}", annotation::LEDGER),
-                "run the release of refit that wrote it, or remove the annotation",
-            )
-        })
+        stored(cluster, annotation::LEDGER)
     }
 
     pub fn permit(&self, machine: &str) -> Option<&Permit> {

@@ -23,6 +23,7 @@ mod order;
 mod overrides;
 mod preview;
 mod selection;
+mod stored;
 mod turns;
 mod update;
 mod validation;

@@ -8,7 +8,8 @@ use refit_api::policy::UpgradePolicy;
 use serde::{Deserialize, Serialize};
 
 use super::plan_of;
-use crate::inventory::{Inventory, title};
+use super::stored::stored;
+use crate::inventory::Inventory;
 use crate::{Blocker, Code};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,15 +42,7 @@ pub struct FleetHalt {
 
 impl Turns {
     pub fn of(policy: &UpgradePolicy) -> Result<Self, Blocker> {
-        let Some(text) = policy.annotations().get(annotation::TURNS) else { return Ok(Self::default()) };
-        serde_json::from_str(text).map_err(|error| {
-            Blocker::new(
-                Code::PolicyInvalid,
-                title(policy),
-                format!("its annotation {} cannot be read: {error}", annotation::TURNS),
-                "run the release of refit that wrote it, or remove the annotation",
-            )
-        })
+        stored(policy, annotation::TURNS)
     }
 
     /// The halt for all, if it holds the cluster with the plan that it has.

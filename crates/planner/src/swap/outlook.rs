@@ -14,7 +14,7 @@ use super::{Direction, Place, Record, Site, State, blueprint, review, workload};
 use crate::address::{self, Taken};
 use crate::checks::{self, Apis, Fact, Images, Wanted};
 use crate::inventory::{Inventory, title};
-use crate::{Blocker, Code, Findings, words};
+use crate::{Blocker, Code, Findings, machine_set, words};
 
 /// What only the image servers and the old cluster's API servers know.
 pub struct Answers {
@@ -192,7 +192,7 @@ fn templates(cluster: &Inventory) -> Vec<&Metal3MachineTemplate> {
 
 /// Warns of each IPPool that may not last through a second control plane and one more worker.
 fn addresses(record: &Record, new: &Inventory) -> Vec<Blocker> {
-    let plane = new.control_plane.as_ref().map_or(0, |it| fleet::size(it.spec.replicas));
+    let plane = new.control_plane.as_ref().map_or(0, |it| machine_set::size(it.spec.replicas));
     let needed = plane + usize::from(!record.pools.is_empty());
     let names = templates(new)
         .into_iter()

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::inventory::{Inventory, title};
 use crate::journey::Images;
-use crate::{Blocker, Code, Findings};
+use crate::{Blocker, Code, Findings, machine_set};
 
 const FORMAT: u32 = 1;
 
@@ -98,7 +98,7 @@ impl Record {
         let name = wish.name.unwrap_or_else(|| successor(&old, version));
         let pool = |pool: String| Pool {
             new: counterpart(&pool, &old, &name),
-            replicas: inventory.deployments.get(&pool).map_or(0, |it| super::fleet::size(it.spec.replicas)),
+            replicas: inventory.deployments.get(&pool).map_or(0, |it| machine_set::size(it.spec.replicas)),
             old: pool,
         };
         let pools = crate::journey::pools(inventory, &wish.target.order)?.into_iter().map(pool).collect();

@@ -70,7 +70,10 @@ pub async fn fleet(bed: Bed, clusters: usize) -> Result<()> {
     let before = inside()?;
     let (taken, usage) = measure(&bed, tokio::time::sleep(AT_REST).map(Ok)).await?;
     let (share, writes) = (usage.cpu.div_duration_f64(taken) * 100.0, usage.all_writes + inside()? - before);
-    println!("The same, settled, for {taken:.0?}: {share:.2}% of a core, {writes} writes");
+    let own = usage.own_mebibytes();
+    println!(
+        "The same, settled, for {taken:.0?}: {share:.2}% of a core, {writes} writes, {own:.0} MiB not mapped from files"
+    );
     Ok(())
 }
 
@@ -108,6 +111,6 @@ async fn measure(bed: &Bed, work: impl Future<Output = Result<()>>) -> Result<(D
 fn report(what: &str, machines: usize, (taken, usage): (Duration, Usage)) {
     let (cpu, peak, writes) = (usage.cpu, usage.peak_mebibytes(), usage.writes as f64 / machines as f64);
     println!(
-        "{what}: {taken:.0?}, {cpu:.1?} of CPU time, {peak:.0} MiB at most, {writes:.1} writes for each machine"
+        "{what}: {taken:.0?}, {cpu:.1?} of CPU time, {peak:.0} MiB at most, {writes:.1} writes to Cluster API's kinds a machine"
     );
 }

@@ -26,26 +26,30 @@ struct Figures {
 /// A measure's name, its target as a share of upstream's figure, and how it is read.
 type Row = (&'static str, Option<f64>, fn(&Figures) -> f64);
 
-const ROWS: [Row; 8] = [
+const ROWS: [Row; 9] = [
     ("The upgrade, s", Some(1.0 / 2.0), |it| it.timeline.whole.as_secs_f64()),
     ("Of that, with no host booting, joining or being wiped, s", Some(1.0 / 5.0), |it| {
         it.timeline.idle.as_secs_f64()
     }),
     ("Longest from a worker's last pod gone to its host being wiped, s", None, |it| {
-        it.lags.pods_gone.as_secs_f64()
+        seconds(it.lags.pods_gone)
     }),
-    ("Longest from a host being free to the next being written, s", None, |it| {
-        it.lags.host_free.as_secs_f64()
-    }),
+    ("Longest from a host being free to the next being written, s", None, |it| seconds(it.lags.host_free)),
     ("Longest from a new machine being healthy to an old one being deleted, s", None, |it| {
-        it.lags.healthy.as_secs_f64()
+        seconds(it.lags.healthy)
     }),
     ("Peak resident memory, MiB", Some(1.0 / 8.0), |it| it.usage.peak_mebibytes()),
+    ("Resident at the end, less what is mapped from files, MiB", None, |it| it.usage.own_mebibytes()),
     ("CPU time, s", Some(1.0 / 5.0), |it| it.usage.cpu.as_secs_f64()),
     ("Writes to Cluster API's kinds, for each machine", Some(1.0 / 3.0), |it| {
         it.usage.writes as f64 / MACHINES as f64
     }),
 ];
+
+/// What was never seen must not read as no time at all.
+fn seconds(lag: Option<Duration>) -> f64 {
+    lag.map_or(f64::NAN, |lag| lag.as_secs_f64())
+}
 
 pub async fn compare() -> Result<()> {
     vip::binary().await?;

@@ -7,7 +7,8 @@ use kube::Client;
 
 /// Metal3's kinds are left out, since refit writes those on both sides.
 const GROUPS: [&str; 3] = ["cluster.x-k8s.io", "bootstrap.cluster.x-k8s.io", "controlplane.cluster.x-k8s.io"];
-const OTHER_GROUPS: [&str; 5] = [
+const OTHER_GROUPS: [&str; 6] = [
+    "",
     "infrastructure.cluster.x-k8s.io",
     "metal3.io",
     "ipam.metal3.io",
@@ -22,10 +23,12 @@ const TICK: Duration = Duration::from_millis(10);
 pub struct Usage {
     /// The sum of each process's highest.
     peak_kibibytes: u64,
+    /// What is resident now, without the programs' own files.
+    own_kibibytes: u64,
     pub cpu: Duration,
     /// Refused ones too, and no dry run.
     pub writes: u64,
-    /// The same with Metal3's kinds, refit's own and Events.
+    /// The same with Metal3's kinds, refit's own, Secrets, ConfigMaps and Events.
     pub all_writes: u64,
 }
 
@@ -36,7 +39,9 @@ impl Usage {
         usage.all_writes = usage.writes + writes(&metrics, &OTHER_GROUPS);
         for id in processes {
             let read = |file| std::fs::read_to_string(format!("/proc/{id}/{file}"));
-            usage.peak_kibibytes += peak(&read("status")?).context("a process has no VmHWM")?;
+            let status = read("status")?;
+            usage.peak_kibibytes += size(&status, "VmHWM:")?;
+            usage.own_kibibytes += size(&status, "RssAnon:")?;
             usage.cpu += TICK * ticks(&read("stat")?).context("a process has no times")?;
         }
         Ok(usage)
@@ -44,6 +49,10 @@ impl Usage {
 
     pub fn peak_mebibytes(&self) -> f64 {
         self.peak_kibibytes as f64 / 1024.0
+    }
+
+    pub fn own_mebibytes(&self) -> f64 {
+        self.own_kibibytes as f64 / 1024.0
     }
 
     pub fn since(self, earlier: &Self) -> Self {
@@ -56,8 +65,9 @@ impl Usage {
     }
 }
 
-fn peak(status: &str) -> Option<u64> {
-    status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.split_whitespace().next()?.parse().ok()
+fn size(status: &str, key: &str) -> Result<u64> {
+    let number = status.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next());
+    Ok(number.with_context(|| format!("a process has no {key}"))?.parse()?)
 }
 
 /// In user and in kernel mode: fields 14 and 15, where the second is the name in parentheses.

@@ -16,6 +16,7 @@ use refit_api::keys::{annotation, finalizer, label, label_value};
 use refit_api::metal3::Metal3Machine;
 use refit_api::unsupported::Unsupported;
 use refit_planner::deployment::{Set, State, Step, Strategy, asks, plan};
+use refit_planner::machine_set::size;
 use refit_planner::policy::{Ask, Asker};
 use refit_planner::{Blocker, Replica, revision};
 use refit_workload::Change;
@@ -219,7 +220,7 @@ async fn decide(
         .partition(|set| Some(set.name.as_str()) == current);
     let state = State {
         object: objects::title(own),
-        replicas: workers::replicas(own.spec.replicas),
+        replicas: size(own.spec.replicas),
         strategy: Strategy::of(own)?,
         paused: own.spec.paused == Some(true),
         current: current.pop(),
@@ -234,7 +235,7 @@ async fn decide(
 fn summary(own: &MachineDeployment, set: &MachineSet, machines: &[Arc<Machine>]) -> Set {
     Set {
         name: set.name_any(),
-        replicas: workers::replicas(set.spec.replicas),
+        replicas: size(set.spec.replicas),
         // Every scaling write passes the deployment's order on, so this is the one that the set will use.
         order: own.spec.deletion.order.unwrap_or_default(),
         machines: machines.iter().map(|machine| Replica::of(machine)).collect(),

@@ -8,9 +8,9 @@ use kube::ResourceExt;
 use refit_api::cluster::{Machine, MachineDeployment, MachineSet, MachineSetSpec, MachineSpec};
 use refit_api::keys::{self, annotation, finalizer, label};
 use refit_planner::deployment::Strategy;
+use refit_planner::machine_set::size;
 use refit_planner::{revision, words};
 
-use crate::core::workers;
 use crate::kit::{Context, Result, objects, pool};
 
 /// Upstream's field manager, so that what it applied can be removed.
@@ -88,7 +88,7 @@ impl<'a> Sets<'a> {
 
     /// Passes on what changes in place, and with `scale` a new number of replicas.
     pub async fn sync(&self, set: &MachineSet, scale: Option<usize>) -> Result<()> {
-        let replicas = scale.unwrap_or_else(|| workers::replicas(set.spec.replicas));
+        let replicas = scale.unwrap_or_else(|| size(set.spec.replicas));
         let intent =
             self.intent(set, self.current.is_some_and(|current| current.uid() == set.uid()), replicas);
         if objects::is_owned_by(set, self.own)
@@ -159,7 +159,7 @@ impl<'a> Sets<'a> {
     }
 
     fn annotations(&self, set: &MachineSet, current: bool) -> BTreeMap<String, String> {
-        let desired = workers::replicas(self.own.spec.replicas);
+        let desired = size(self.own.spec.replicas);
         let mut annotations = self.own.annotations().clone();
         annotations.retain(|key, _| !OF_ONE_OBJECT.contains(&key.as_str()));
         let rolled_after = set.annotations().get_key_value(revision::ROLLED_AFTER);

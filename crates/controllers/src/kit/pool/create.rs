@@ -12,6 +12,7 @@ use refit_api::cluster::Machine;
 use refit_api::common::{Reference, TemplateMeta};
 use refit_api::keys::annotation;
 use refit_api::metal3::{Metal3Machine, Metal3MachineTemplate};
+use refit_planner::machine_set::Unfinished;
 use refit_planner::{Blocker, Code};
 use serde_json::{Value, json};
 
@@ -65,16 +66,16 @@ impl Blueprint {
         let Some(machine) = ctx.live().get::<Machine>(objects::namespace(&**owner), name).await? else {
             return Ok(());
         };
-        let incomplete = ctx.live().parts(&machine).await?.infrastructure.is_none();
-        if incomplete && objects::is_owned_by(&*machine, &**owner) && !objects::is_deleting(&*machine) {
-            // The templates may since have moved on to another version's image, or be gone.
-            let finished = machine.spec.version == self.spec.version
-                && match self.create_parts(ctx, &machine).await {
-                    Err(error) if error.is_not_found() => false,
-                    outcome => outcome.map(|()| true)?,
-                };
-            if !finished {
-                ctx.delete(&*machine).await?;
+        if ctx.live().parts(&machine).await?.infrastructure.is_none() {
+            let is_owned = objects::is_owned_by(&*machine, &**owner);
+            match Unfinished::of(&machine, is_owned, self.spec.version.as_deref()) {
+                Unfinished::Leave => {}
+                Unfinished::Delete => ctx.delete(&*machine).await?,
+                Unfinished::Finish => match self.create_parts(ctx, &machine).await {
+                    // A template is gone.
+                    Err(error) if error.is_not_found() => ctx.delete(&*machine).await?,
+                    outcome => outcome?,
+                },
             }
         }
         Self::abandon(ctx, owner).await

@@ -6,9 +6,10 @@ use refit_api::keys::label;
 use serde_json::json;
 
 use super::queue::Worker;
-use super::{Fleet, Pair, deleting, size, staying};
+use super::{Fleet, Pair, deleting, staying};
 use crate::host::{self, Host};
 use crate::inventory::{Need, title};
+use crate::machine_set::size;
 use crate::swap::write::{Place, Write};
 use crate::swap::{Due, Step, act, wait};
 use crate::{Blocker, Code, words};

@@ -21,6 +21,7 @@ use super::shift::Front;
 use super::write::{Place, Write};
 use super::{Direction, Due, Site, State, act, wait, workload};
 use crate::inventory::title;
+use crate::machine_set::size;
 use crate::{Blocker, Code};
 
 /// A MachineDeployment, with its Machines that are not being deleted.
@@ -161,10 +162,6 @@ impl<'a> Fleet<'a> {
         }
         kept
     }
-}
-
-pub(super) fn size(replicas: Option<i32>) -> usize {
-    replicas.unwrap_or(1).try_into().unwrap_or(0)
 }
 
 fn staying(site: &Site) -> impl Iterator<Item = &Machine> {

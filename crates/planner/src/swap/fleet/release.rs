@@ -7,8 +7,9 @@ use refit_api::keys::{annotation, label, label_value};
 use serde_json::json;
 
 use super::queue::Worker;
-use super::{Fleet, Side, deleting, is_marked, size};
+use super::{Fleet, Side, deleting, is_marked};
 use crate::inventory::title;
+use crate::machine_set::size;
 use crate::policy::Ledger;
 use crate::swap::write::{Place, Write, annotate};
 use crate::swap::{Due, Site, act, wait};
