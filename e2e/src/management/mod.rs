@@ -168,7 +168,7 @@ impl Management {
     fn serve(&self, program: &Path, flags: &[&str]) -> Result<Child> {
         let mut command = Command::new(program);
         // At Go's default, collecting garbage takes a fifth of the API server's time.
-        command.args(flags).current_dir(self.sandbox.path()).env("GOGC", "400").env("GOMEMLIMIT", "6GiB");
+        command.args(flags).current_dir(self.sandbox.path()).env("GOGC", "400").env("GOMEMLIMIT", "12GiB");
         if let Some(proxy) = self.proxy {
             command.env("HTTPS_PROXY", format!("http://{proxy}")).env("NO_PROXY", "localhost");
         }

@@ -7,7 +7,7 @@ use k8s_openapi::api::batch::v1::{
     Job, JobSpec, PodFailurePolicy, PodFailurePolicyOnPodConditionsPattern, PodFailurePolicyRule,
 };
 use k8s_openapi::api::core::v1::{EnvVar, Toleration};
-use kube::api::ObjectMeta;
+use kube::core::ObjectMeta;
 use refit_api::admission::is_subdomain;
 use refit_api::keys::{annotation, label};
 use refit_api::policy;
