@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use refit_e2e::bed::{Backend, Bed, NEW, Ran, Shape};
 use refit_e2e::management::{Management, Programs};
 use refit_e2e::observer::Lags;
@@ -70,7 +70,7 @@ pub async fn compare() -> Result<()> {
 async fn run(side: &str, ceded: &[&str]) -> Result<Figures> {
     let management = Arc::new(Management::start(Programs::for_benchmarks().await?).await?);
     let mut figures = None;
-    Bed::run(management.clone(), Backend::Lab, &format!("bench-{side}"), async |bed| {
+    let outcome = Bed::run(management.clone(), Backend::Lab, &format!("bench-{side}"), async |bed| {
         let controllers =
             if ceded.is_empty() { Vec::new() } else { upstream::cede(&bed, &management, ceded).await? };
         let processes = match &controllers[..] {
@@ -83,8 +83,17 @@ async fn run(side: &str, ceded: &[&str]) -> Result<Figures> {
         figures = Some(upgrade(&bed, &processes).await?);
         Ok(())
     })
-    .await?;
-    figures.ok_or_else(|| anyhow::anyhow!("nothing was measured under {side}"))
+    .await;
+    match (outcome, figures) {
+        // The invariants are refit's promises, and upstream has made none of them.
+        (Err(error), Some(figures)) if !ceded.is_empty() => {
+            eprintln!("Under {side}, the observer found: {error:#}");
+            Ok(figures)
+        }
+        (outcome, figures) => {
+            outcome.and(figures.with_context(|| format!("nothing was measured under {side}")))
+        }
+    }
 }
 
 async fn upgrade(bed: &Bed, processes: &[u32]) -> Result<Figures> {
