@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use refit_api::host::HostState;
 use refit_planner::host::consumer;
+use refit_planner::node;
 
 use super::History;
 use super::journal::{Event, Fate, Object};
-use super::pods::{condition, is_application};
+use super::pods::is_application;
+use crate::bed::is_ready;
 
 /// The longest of each, in a rollout of one machine at a time. `None` if it never came about.
 #[derive(Debug, Default)]
@@ -81,7 +83,7 @@ impl<'a> Milestones<'a> {
                 Object::Pod(pod) if is_ready_component(pod) && seen.insert(pod.uid()) => {
                     milestones.ready.push(event.at)
                 }
-                Object::Node(node) if is_ready(node) && seen.insert(node.uid()) => {
+                Object::Node(node) if node::readiness(node).is_healthy() && seen.insert(node.uid()) => {
                     milestones.ready.push(event.at)
                 }
                 _ => {}
@@ -92,11 +94,5 @@ impl<'a> Milestones<'a> {
 }
 
 fn is_ready_component(pod: &Pod) -> bool {
-    pod.owner_references().iter().any(|owner| owner.kind == "Node")
-        && condition(pod, "Ready").is_some_and(|ready| ready.status == "True")
-}
-
-fn is_ready(node: &Node) -> bool {
-    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|it| it.type_ == "Ready" && it.status == "True")
+    pod.owner_references().iter().any(|owner| owner.kind == "Node") && is_ready(pod)
 }
