@@ -105,8 +105,15 @@ impl View<'_> {
         self.state.machines.iter().find(running_free).filter(|_| self.seats.fence.is_none())
     }
 
+    /// A leader that answers hands over first, even if no Machine has its Node yet. A released host is not
+    /// asked: it may lose power at any moment, and a dead voter costs more than an election.
     fn remove(&self, member: &Member) -> Result<Step, Blocker> {
-        Ok(Step::RemoveMember { id: member.id, via: self.successor(member)?.0.into() })
+        let (via, successor) = self.successor(member)?;
+        let leads = matches!(&self.state.etcd, Etcd::Stacked(etcd) if etcd.leader == Some(member.id));
+        Ok(match member.name.clone().filter(|_| leads && member.health.is_healthy()) {
+            Some(from) => Step::MoveLeader { from, to: successor.id },
+            None => Step::RemoveMember { id: member.id, via: via.into() },
+        })
     }
 
     pub(super) fn successor(&self, member: &Member) -> Result<(&str, &Member), Blocker> {

@@ -69,6 +69,8 @@ impl<'a> View<'a> {
             // One at a time, and only if its replacement could be created at once.
             self.all_fit(|other| other == machine || self.is_bearable(other))?;
             if self.state.machines.len() < self.state.replicas {
+                // It may be this machine's version that keeps the missing one from coming.
+                self.could_add(None)?;
                 let message = "the control plane is a machine short";
                 let remedy = "it is replaced once that one has joined";
                 return Err(Blocker::new(Code::RemediationHeld, machine.replica.title(), message, remedy));

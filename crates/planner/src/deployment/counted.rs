@@ -2,6 +2,7 @@
 
 use super::{Set, Step};
 use crate::machine_set::{RANKS, rank};
+use crate::{Blocker, Code, words};
 
 /// A set, with its Machines counted once for all the questions about its size.
 pub(super) struct Counted<'a> {
@@ -38,6 +39,11 @@ impl<'a> Counted<'a> {
         self.staying.min(self.replicas)
     }
 
+    /// Its survivors, and the Machine that it is too late to keep it from creating.
+    pub fn begun(&self) -> usize {
+        (self.staying + usize::from(self.set.creating)).min(self.replicas)
+    }
+
     /// How many are available among the `most` survivors that would stay longest.
     pub fn available(&self, mut most: usize) -> usize {
         let longest = self.remaining.into_iter().zip(RANKS).rev();
@@ -59,6 +65,12 @@ impl<'a> Counted<'a> {
 
     pub fn is_shrinking(&self) -> bool {
         self.staying > self.replicas
+    }
+
+    pub fn catching_up(&self) -> Blocker {
+        let message = format!("it is scaling to {}", words::count(self.replicas, "machine"));
+        let remedy = "if this lasts, read the MachineSet's conditions";
+        Blocker::new(Code::MachineNotAvailable, format!("MachineSet/{}", self.set.name), message, remedy)
     }
 
     pub fn scale(&self, replicas: usize) -> Option<Step> {

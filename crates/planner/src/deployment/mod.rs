@@ -41,6 +41,8 @@ pub struct Set {
     pub machines: Vec<Replica>,
     /// It has recorded the name of a Machine that is not among `machines` yet.
     pub creating: bool,
+    /// It has yet to report on its present spec, and may be deleting Machines for an earlier one.
+    pub behind: bool,
     /// What the set itself waits for.
     pub blocker: Option<Blocker>,
 }
@@ -114,7 +116,7 @@ impl Strategy {
 pub fn plan(state: &State) -> Step {
     let view = View::of(state);
     let mut unwanted = state.old.iter().filter(|set| !view.machines().any(|(_, it)| it.is_bound_for(set)));
-    (view.change())
+    (view.change().map(|step| view.too_soon_for(&step).map_or(step, Step::Wait)))
         .or_else(|| view.rollout_hold().or_else(|| view.wait()).map(Step::Wait))
         .or_else(|| unwanted.next().map(|set| Step::DeleteSet { set: set.name.clone() }))
         .unwrap_or(Step::Settled)
@@ -127,7 +129,8 @@ pub fn asks(state: &State) -> Vec<Ask> {
 
 /// [`plan`], less the search for what to wait for and the clearing of empty sets.
 pub(crate) fn change(state: &State) -> Option<Step> {
-    View::of(state).change()
+    let view = View::of(state);
+    view.change().filter(|step| view.too_soon_for(step).is_none())
 }
 
 /// The state, with its sets counted.
@@ -157,8 +160,16 @@ impl<'a> View<'a> {
         match self.rollout_hold() {
             None => self.forget_missing().or_else(|| self.size_current()).or_else(|| self.retire()),
             // Nothing is given up for a replacement that cannot come, but `replicas` still counts.
-            Some(_) => self.scale_in().or_else(|| self.scale_while_paused()),
+            Some(_) => self.scale_in().or_else(|| self.keep_to_surge()).or_else(|| self.scale_while_paused()),
         }
+    }
+
+    /// No Machine is given up on the strength of others that a set may be deleting at this moment.
+    fn too_soon_for(&self, step: &Step) -> Option<Blocker> {
+        let Step::Scale { set: name, replicas } = step else { return None };
+        self.sets().find(|it| it.set.name == *name && *replicas < it.survivors())?;
+        let mut others = self.sets().filter(|it| it.set.name != *name);
+        others.find(|it| it.set.behind && it.available(usize::MAX) > 0).map(Counted::catching_up)
     }
 
     fn sets(&self) -> impl DoubleEndedIterator<Item = &Counted<'a>> {
@@ -188,7 +199,12 @@ impl<'a> View<'a> {
     /// How many Machines the old sets leave to the current one.
     fn room(&self) -> usize {
         let taken: usize = self.old.iter().map(Counted::footprint).sum();
-        (self.replicas + self.strategy.max_surge()).saturating_sub(taken)
+        self.limit().saturating_sub(taken)
+    }
+
+    /// How many Machines there may be in a rollout.
+    fn limit(&self) -> usize {
+        self.replicas + self.strategy.max_surge()
     }
 
     /// How many must stay available in a rollout.
@@ -208,7 +224,7 @@ impl<'a> View<'a> {
             return Some(Step::CreateSet { replicas: room.min(self.replicas) });
         };
         // Machines that exist are kept if the limit has been lowered under them.
-        let existing = set.survivors();
+        let existing = set.begun();
         let wanted = room.max(existing).min(self.replicas);
         // When `replicas` falls, the outdated Machines that can go do so before any current one.
         let outdated_first = self.retire().is_some() || self.old.iter().any(Counted::is_shrinking);
@@ -226,6 +242,13 @@ impl<'a> View<'a> {
 
     fn scale_current_in(&self) -> Option<Step> {
         self.current.as_ref().and_then(|set| set.scale(set.replicas.min(self.replicas)))
+    }
+
+    /// A lower limit takes the places that sets have yet to fill.
+    fn keep_to_surge(&self) -> Option<Step> {
+        let taken: usize = self.sets().map(Counted::footprint).sum();
+        let room = |set: &Counted<'_>| self.limit().saturating_sub(taken - set.footprint());
+        self.sets().rev().find_map(|set| set.scale(room(set).clamp(set.begun(), set.replicas)))
     }
 
     fn scale_while_paused(&self) -> Option<Step> {
@@ -255,10 +278,10 @@ impl<'a> View<'a> {
     }
 
     fn wait(&self) -> Option<Blocker> {
-        let incomplete = || self.sets().filter(|it| it.footprint() != it.survivors()).map(|it| it.set);
+        let incomplete = || self.sets().filter(|it| it.footprint() != it.survivors());
         let ailing =
             self.sets().map(|it| it.set).filter(|set| set.machines.iter().any(Replica::awaits_remediation));
-        let by_sets = incomplete().chain(ailing).filter_map(|set| set.blocker.clone());
+        let by_sets = incomplete().map(|it| it.set).chain(ailing).filter_map(|set| set.blocker.clone());
         // An outdated Machine that is down does not hide that nothing will replace it.
         let left_alone = |machine: &Replica| self.strategy == Strategy::OnDelete && !machine.deleting;
         let old = self.state.old.iter().flat_map(|set| &set.machines).filter(|machine| !left_alone(machine));
@@ -270,12 +293,7 @@ impl<'a> View<'a> {
         let permit = self.asks().iter().any(|ask| !leave.allows(ask)).then(|| leave.wait());
         let blockers =
             unavailable(others).into_iter().chain(permit).chain(by_sets).chain(unavailable(unhealthy));
-        let catching_up = incomplete().map(|set| {
-            let message = format!("it is scaling to {}", words::count(set.replicas, "machine"));
-            let remedy = "if this lasts, read the MachineSet's conditions";
-            Blocker::new(Code::MachineNotAvailable, format!("MachineSet/{}", set.name), message, remedy)
-        });
-        Blocker::foremost(blockers.chain(catching_up)).or_else(|| {
+        Blocker::foremost(blockers.chain(incomplete().map(Counted::catching_up))).or_else(|| {
             let old: Vec<_> =
                 self.state.old.iter().flat_map(|set| &set.machines).map(|machine| &machine.name).collect();
             let message =

@@ -38,6 +38,7 @@ impl<'a> View<'a> {
             Some(_) => (self.scale_current_in())
                 .or_else(|| self.forget_surplus())
                 .or_else(|| self.retire_as_permitted(&wishes))
+                .or_else(|| self.keep_to_surge())
                 .or_else(|| self.scale_while_paused()),
         }
     }
@@ -58,7 +59,8 @@ impl<'a> View<'a> {
         let going = self.going(&line, held);
 
         let (staying, survivors) = self.current.as_ref().map_or((0, 0), |it| (it.staying, it.survivors()));
-        let mut wanted = self.room().max(staying).min(self.replicas);
+        let begun = self.current.as_ref().map_or(0, Counted::begun);
+        let mut wanted = self.room().max(staying).max(begun).min(self.replicas);
         // When `replicas` falls, the outdated Machines that can go do so before any current one.
         if going.iter().any(|(machine, _)| !leave.keeps(machine)) {
             wanted = wanted.max(survivors);

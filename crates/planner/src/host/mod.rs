@@ -2,7 +2,8 @@
 //!
 //! A claim takes two writes, each bound to a resourceVersion: the host's name on the Metal3Machine,
 //! then the consumer on the host. The first keeps a machine from two hosts, the second a host from
-//! two machines.
+//! two machines. Neither covers the other's object, so the controller reads that live: the Metal3Machine
+//! before a claim, and the host that it names before that name is changed.
 
 mod choice;
 
@@ -85,6 +86,11 @@ pub fn holds_data(labels: &BTreeMap<String, String>) -> bool {
 /// The value of the Metal3Machine's annotation for this host.
 pub fn key(host: &BareMetalHost) -> String {
     format!("{}/{}", host.namespace().unwrap_or_default(), host.name_any())
+}
+
+/// The name of the host that the machine has chosen.
+pub fn named(machine: &Metal3Machine) -> Option<&str> {
+    machine.annotations().get(annotation::HOST)?.rsplit('/').next().filter(|name| !name.is_empty())
 }
 
 /// Whether a host that a machine of this template gives back is kept for its pool.

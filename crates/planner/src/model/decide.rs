@@ -1,7 +1,7 @@
 //! The controllers: from each planner's step to the writes that carry it out.
 //!
 //! Owners plan again from live reads before they write, so a stale cache only delays them, and here they
-//! read live from the start. Hosts are claimed and provisioned from the caches alone.
+//! read live from the start. Hosts are chosen from the caches, and only the outcome is confirmed live.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
@@ -114,7 +114,9 @@ impl World {
                 let template = self.spec.pools.get(pool)?.template.clone();
                 Some(Write::CreateSet { pool: pool.into(), template, replicas })
             }
-            Step::Scale { set, replicas } => Some(Write::Scale { set, replicas }),
+            Step::Scale { set, replicas } => {
+                Some(Write::Scale { version: self.sets.get(&set)?.version, set, replicas })
+            }
             Step::DeleteSet { set } => Some(Write::DeleteSet { set }),
             // Only packages are updated in place here.
             Step::Move { .. } | Step::Wait(_) | Step::Settled => None,
@@ -134,18 +136,21 @@ impl World {
             Step::Wait(_) | Step::Settled => self.forget(owner),
         };
         writes.extend(self.ask(set_title(name), machine_set::asks(&state)));
+        if let Some(set) = self.sets.get(name).filter(|set| set.behind && writes.is_empty()) {
+            writes.push(Write::CatchUp { set: name.into(), version: set.version });
+        }
         Some(writes)
     }
 
     fn create(&self, owner: Owner, template: &Template, first: bool, domain: Option<String>) -> Vec<Write> {
-        let (prefix, replicas) = match &owner {
+        let (prefix, version) = match &owner {
             Owner::ControlPlane => (CONTROL_PLANE, None),
-            Owner::Set(name) => (name.as_str(), self.sets.get(name).map(|set| set.replicas)),
+            Owner::Set(name) => (name.as_str(), self.sets.get(name).map(|set| set.version)),
         };
         let unfinished = self.creating.get(&owner).filter(|name| !self.machines.contains_key(*name));
         let machine = unfinished.cloned().unwrap_or_else(|| format!("{prefix}-{:03}", self.serial));
         vec![
-            Write::Record { owner: owner.clone(), machine: machine.clone(), replicas },
+            Write::Record { owner: owner.clone(), machine: machine.clone(), version },
             Write::CreateMachine {
                 machine,
                 owner: owner.clone(),
@@ -213,12 +218,14 @@ impl World {
     fn decide_host(&self, name: &str) -> Option<Write> {
         use host::Step;
         let cached = self.cached_infrastructure.get(name)?;
-        let step = match self.host_step(cached, &self.cached_hosts) {
-            // No precondition covers a claim that the cache has yet to show.
-            Step::Finish => {
-                let live = self.machines.get(name)?.infrastructure.as_ref()?;
-                self.host_step(live, &self.hosts().cloned().collect::<Vec<_>>())
-            }
+        let (step, live) = (self.host_step(cached, &self.cached_hosts), self.machines.get(name)?);
+        let is_current = live.infrastructure.as_ref()?.resource_version() == cached.resource_version();
+        let has_unseen_claim =
+            || self.server_of(name).is_some() && host::held(cached, &self.cached_hosts).is_none();
+        let step = match step {
+            Step::Claim(_) | Step::Finish if !is_current => return None,
+            Step::Choose(_) | Step::Unchoose if has_unseen_claim() => return None,
+            Step::Finish => self.host_step(cached, &self.hosts().cloned().collect::<Vec<_>>()),
             step => step,
         };
         let machine = name.to_owned();

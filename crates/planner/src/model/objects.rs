@@ -58,6 +58,10 @@ pub struct Set {
     pub pool: String,
     pub template: Template,
     pub replicas: usize,
+    /// Its status has yet to show that it has acted on `replicas`.
+    pub behind: bool,
+    /// Stands for its resourceVersion.
+    pub version: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -77,6 +77,7 @@ impl World {
                 replicas: set.replicas,
                 order: state.order,
                 creating: recorded.is_some_and(|machine| !self.machines.contains_key(machine)),
+                behind: set.behind,
                 blocker: match machine_set::plan(&state) {
                     machine_set::Step::Wait(blocker) => Some(blocker),
                     _ => None,

@@ -28,16 +28,20 @@ pub enum Write {
     Scale {
         set: String,
         replicas: usize,
+        version: u64,
+    },
+    CatchUp {
+        set: String,
+        version: u64,
     },
     DeleteSet {
         set: String,
     },
 
-    /// Fails if a set has been scaled from `replicas` since, as its resourceVersion would make it.
     Record {
         owner: Owner,
         machine: String,
-        replicas: Option<usize>,
+        version: Option<u64>,
     },
     CreateMachine {
         machine: String,
@@ -147,17 +151,20 @@ impl World {
         match write.clone() {
             Write::CreateSet { pool, template, replicas } => {
                 self.serial += 1;
-                self.sets.insert(format!("{pool}-{:03}", self.serial), Set { pool, template, replicas });
+                let set = Set { pool, template, replicas, behind: false, version: 0 };
+                self.sets.insert(format!("{}-{:03}", set.pool, self.serial), set);
             }
-            Write::Scale { set, replicas } => {
-                self.sets.get_mut(&set)?.replicas = replicas;
+            Write::Scale { set, replicas, version } => {
+                let scaled = self.revise_set(&set, version)?;
+                (scaled.replicas, scaled.behind) = (replicas, true);
                 self.governance.iter_mut().for_each(|it| it.revise(set_title(&set)));
             }
+            Write::CatchUp { set, version } => self.revise_set(&set, version)?.behind = false,
             Write::DeleteSet { set } => drop(self.sets.remove(&set)?),
 
-            Write::Record { owner, machine, replicas } => {
+            Write::Record { owner, machine, version } => {
                 if let Owner::Set(set) = &owner {
-                    self.sets.get(set).filter(|set| Some(set.replicas) == replicas)?;
+                    self.revise_set(set, version?)?;
                 }
                 self.serial += 1;
                 self.creating.insert(owner, machine);
@@ -279,6 +286,12 @@ impl World {
         };
         self.machines.insert(name, machine);
         Some(())
+    }
+
+    fn revise_set(&mut self, name: &str, version: u64) -> Option<&mut Set> {
+        let set = self.sets.get_mut(name).filter(|set| set.version == version)?;
+        set.version += 1;
+        Some(set)
     }
 
     fn infrastructure_mut(&mut self, machine: &str) -> Option<&mut Arc<Metal3Machine>> {

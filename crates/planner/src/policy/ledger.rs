@@ -172,7 +172,8 @@ pub struct Progress {
     pub left: bool,
     /// When the youngest machine of the pool was created, as the permit was issued.
     pub youngest: Timestamp,
-    /// The machines of that very second, which the time alone would not tell from a replacement.
+    /// The machines that the time alone would not tell from a replacement: those of that very second, and
+    /// those that have filled other places since.
     pub elders: BTreeSet<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replacement: Option<String>,

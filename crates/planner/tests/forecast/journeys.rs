@@ -147,7 +147,7 @@ fn a_surge_beyond_the_spares_is_slow_and_not_blocked() {
 
 #[test]
 fn a_canary_goes_alone_and_then_the_limits_return() {
-    for (rollout, without, with) in [(limits(2, 0), "++--+-", "+-++--"), (limits(0, 3), "---+++", "-+--++")] {
+    for (rollout, without, with) in [(limits(2, 0), "++--+-", "++-+--"), (limits(0, 3), "---+++", "-+--++")] {
         let inventory = settled(&with_limits(3, 2, rollout));
         let [plain, wary] = [false, true]
             .map(|canary| forecast::run(&inventory, &[reimage_blue()], &Holders::default(), canary));

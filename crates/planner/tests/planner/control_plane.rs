@@ -210,3 +210,26 @@ fn a_first_machine_that_never_comes_up_is_left_for_the_operator_to_delete() {
     stalled.end.delete_machine("control-plane-000");
     assert_eq!(rhythm(&finish(stalled.end)), "+");
 }
+
+#[test]
+fn a_leader_hands_over_though_its_machine_does_not_show_its_node_yet() {
+    let mut world = part_way_to(33, 1);
+    world.etcd.move_leader(4).unwrap();
+    let joiner = world.machines.get_mut("control-plane-003").unwrap();
+    let node = joiner.node.take().unwrap();
+    (joiner.available, joiner.deletion) = (false, Some(model::Deletion::AtHook));
+    assert_eq!(plan(&world.control_plane_state()), Step::MoveLeader { from: node, to: 3 });
+}
+
+#[test]
+fn an_unhealthy_machine_names_the_skew_that_keeps_the_missing_one_from_coming() {
+    let mut state = settled(spec(3, 0), 0).control_plane_state();
+    state.machines[2].version = Some(Version::new(1, 34, 0));
+    (state.replicas, state.machines[2].replica.condemned) = (5, true);
+    let Step::Wait(blocker) = plan(&state) else { panic!("{:?}", plan(&state)) };
+    assert_eq!(
+        (blocker.code, blocker.message.contains("v1.34.0")),
+        (Code::RemediationHeld, true),
+        "{blocker}"
+    );
+}

@@ -188,3 +188,31 @@ fn when_replicas_fall_mid_rollout_current_machines_wait_for_outdated_ones_to_go(
     assert!(matches!(with_old(Set { replicas: 0, ..set("old", "aa") }), Step::Wait(_)));
     assert_eq!(with_old(Set { replicas: 0, ..set("old", "dd") }), scale("new", 1));
 }
+
+#[test]
+fn a_lower_surge_keeps_the_machine_that_is_being_created() {
+    let with_current = |creating| {
+        let current = Set { replicas: 2, creating, ..set("new", "u") };
+        plan(&State { strategy: Strategy::rolling(0, 1), ..state(3, vec![set("old", "aa")], current) })
+    };
+    assert_eq!(with_current(false), scale("new", 1));
+    assert!(matches!(with_current(true), Step::Wait(_)));
+}
+
+#[test]
+fn no_machine_is_given_up_while_a_set_may_be_acting_on_a_spec_that_was_taken_back() {
+    let with_current = |behind| plan(&state(2, vec![set("old", "a")], Set { behind, ..set("new", "aa") }));
+    assert_eq!(with_current(false), scale("old", 0));
+    assert!(matches!(with_current(true), Step::Wait(blocker) if blocker.object == "MachineSet/new"));
+}
+
+#[test]
+fn a_held_rollout_fills_no_place_beyond_a_lowered_surge() {
+    let paused = |surge| {
+        let state = state(3, vec![set("old", "aad")], set("new", "ud"));
+        let old = vec![Set { replicas: 2, ..state.old[0].clone() }];
+        plan(&State { paused: true, strategy: Strategy::rolling(surge, 1), old, ..state })
+    };
+    assert!(matches!(paused(2), Step::Wait(_)));
+    assert_eq!(paused(1), scale("new", 1));
+}

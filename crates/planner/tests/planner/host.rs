@@ -9,11 +9,11 @@ use refit_api::keys::{annotation, label};
 use refit_api::metal3::Metal3Machine;
 use refit_planner::deployment::Strategy;
 use refit_planner::host::{Host, State, Step, consumer, plan};
-use refit_planner::model::{Action, World, Write};
+use refit_planner::model::{Action, Controller, World, Write};
 use refit_planner::{Blocker, Code};
 use serde_json::{Value, json};
 
-use crate::fixtures::{at, pool, settled, spec};
+use crate::fixtures::{at, moments, pool, settled, spec};
 
 fn host(name: &str, spec: Value, status: Value) -> Host {
     let metadata = json!({"name": name, "namespace": "ns"});
@@ -260,4 +260,19 @@ fn ten_machines_and_five_hosts_make_five_pairs_despite_stale_caches_and_crashes(
         assert_eq!((holders.len(), world.machines.len()), (1 + 5, 1 + 10), "seed {seed}");
     }
     assert!(conflicts > 0, "no write was ever stale");
+}
+
+#[test]
+fn a_machine_claims_no_host_on_a_name_that_it_has_since_changed() {
+    let mut world = settled(spec(1, 1), 2);
+    world.spec.pools.insert("blue".into(), pool(1, Strategy::rolling(1, 0)));
+    let own = Controller::Infrastructure("blue-002-002".into());
+    let is_to_claim = |world: &World| matches!(world.pending(&own).next(), Some(Write::Claim { .. }));
+    let mut world = moments(world).find(is_to_claim).unwrap();
+    world.crash();
+    assert!(world.is_enabled(&Action::Look(own.clone())));
+
+    let stored = world.machines.get_mut("blue-002-002").unwrap().infrastructure.as_mut().unwrap();
+    Arc::make_mut(stored).metadata.resource_version = Some("99".into());
+    assert!(!world.is_enabled(&Action::Look(own)));
 }

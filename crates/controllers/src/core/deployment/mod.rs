@@ -241,6 +241,8 @@ fn summary(own: &MachineDeployment, set: &MachineSet, machines: &[Arc<Machine>])
         machines: machines.iter().map(|machine| Replica::of(machine)).collect(),
         creating: pool::pending(set)
             .is_some_and(|name| machines.iter().all(|machine| machine.name_any() != name)),
+        behind: set.status.as_ref().and_then(|status| status.observed_generation) < set.metadata.generation
+            && !objects::is_paused(None, set),
         blocker: Blocker::of(set),
     }
 }

@@ -98,6 +98,7 @@ impl Pass<'_> {
             if matches!(step, Step::Deprovision(_) | Step::Release(_) | Step::Finish) {
                 step = self.plan(ctx.live(), self.live_hosts().await?).await?;
             }
+            self.confirm(&step).await?;
             let own = self.own.clone();
             match step {
                 Step::Choose(host) => {
@@ -138,6 +139,21 @@ impl Pass<'_> {
                     return Ok(Outcome::Waiting(blocker));
                 }
             }
+        }
+    }
+
+    /// Reads live what the step rests on and its write is not bound to.
+    async fn confirm(&self, step: &Step) -> Result<()> {
+        match step {
+            Step::Claim(_) | Step::Finish => self.ctx.ensure_current(&*self.own).await,
+            // The answer to a claim may have been lost.
+            Step::Choose(_) | Step::Unchoose
+                if self.host.is_none() && planner::named(&self.own).is_some() =>
+            {
+                let hosts = self.live_hosts().await?;
+                planner::held(&self.own, &hosts).map_or(Ok(()), |it| Err(Error::Stale(objects::title(&**it))))
+            }
+            _ => Ok(()),
         }
     }
 
@@ -236,8 +252,7 @@ impl Pass<'_> {
     /// Any that the machine may have. A host is named on it before it is claimed, so no other can be newly its own.
     async fn live_hosts(&self) -> Result<Vec<Host>> {
         let (live, namespace) = (self.ctx.live(), objects::namespace(&*self.own));
-        let chosen = self.own.annotations().get(annotation::HOST).and_then(|key| key.rsplit('/').next());
-        let Some(chosen) = chosen.filter(|name| !name.is_empty()) else { return live.all(namespace).await };
+        let Some(chosen) = planner::named(&self.own) else { return live.all(namespace).await };
         let held = held(self.ctx, &self.own).await;
         let mut hosts = Vec::new();
         for name in BTreeSet::from_iter(held.iter().map(|host| objects::name(&**host)).chain([chosen])) {

@@ -58,7 +58,13 @@ impl Look<'_> {
             let mut updates: Vec<_> = permits.extract_if(.., |permit| permit.progress.in_place).collect();
             pair(pool, &mut permits);
             permits.append(&mut updates);
-            permits.retain_mut(|permit| self.follow_permit(pool, permit));
+            let returned: Vec<_> = permits.extract_if(.., |it| !self.follow_permit(pool, it)).collect();
+            // A machine fills one place.
+            for member in returned.iter().filter_map(|permit| permit.replacement(pool)) {
+                for permit in permits.iter_mut().filter(|permit| permit.predates(member)) {
+                    permit.progress.elders.insert(member.name.clone());
+                }
+            }
             self.step.ledger.permits.extend(permits);
         }
         // The rest have lost their owners. Machines that are left over count as out for as long as they are.

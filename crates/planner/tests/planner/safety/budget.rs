@@ -20,6 +20,8 @@ pub struct Auditor {
     heeded: BTreeSet<String>,
     /// The Machines that had no Node when their owner last looked.
     nodeless: BTreeSet<String>,
+    /// Those that were down then.
+    down: BTreeSet<String>,
     /// The most that were out at once.
     pub peak: usize,
     /// How often an update has rebooted a host.
@@ -57,6 +59,10 @@ impl Auditor {
                     None => self.nodeless.insert(name.clone()),
                     Some(_) => self.nodeless.remove(name),
                 };
+                match available(machine) {
+                    false => self.down.insert(name.clone()),
+                    true => self.down.remove(name),
+                };
             }
         }
         match (action, write) {
@@ -64,8 +70,13 @@ impl Auditor {
                 if before.machines[name].deletion.is_none() && !self.nodeless.contains(name) =>
             {
                 self.not_held(name)?;
-                self.wiped.insert(name.clone());
-                *self.owed.entry(pool_of(after, &after.machines[name]).map(Into::into)).or_default() += 1;
+                let pool = pool_of(after, &after.machines[name]);
+                let owed = self.owed.entry(pool.map(Into::into)).or_default();
+                // A control plane's empty place cannot be filled beside a dead member, so that goes on its seat.
+                if !(pool.is_none() && *owed > 0 && self.down.contains(name)) {
+                    self.wiped.insert(name.clone());
+                    *owed += 1;
+                }
             }
             (_, Some(Write::Reboot { machine })) => self.not_held(machine)?,
             (_, Some(Write::Update { update: Update::GoDown(_), .. })) => self.reboots += 1,

@@ -145,7 +145,7 @@ impl Judge {
                 self.look = (self.now, before);
             }
             (Action::Look(controller @ Controller::Deployment(pool)), _) => {
-                if let Some(Write::Scale { set, replicas }) = after.pending(controller).next()
+                if let Some(Write::Scale { set, replicas, .. }) = after.pending(controller).next()
                     && *replicas < after.sets[set].replicas
                     && let Some(window) = self.pools.get_mut(pool)
                 {
@@ -237,11 +237,12 @@ impl Judge {
                 }
             }
             Write::RemoveMember { id } => {
-                // Only the leader can hand over, and one without a Node cannot be asked to.
+                // Only the leader can hand over. One without a Node cannot be asked to, and a host that has been
+                // released is not waited for.
                 let reachable = |member| {
                     let node = seen.etcd.member(member).and_then(|member| member.name.as_ref());
                     let system = node.and_then(|node| seen.servers[node].system.as_ref());
-                    system.is_some_and(|system| system.registered)
+                    system.is_some_and(|system| system.registered && seen.machines[&system.machine].hooked)
                 };
                 let peer = seen.etcd.voters().any(|it| it.id != *id && it.running && reachable(it.id));
                 let led = seen.etcd.leader() == Some(*id) && reachable(*id);

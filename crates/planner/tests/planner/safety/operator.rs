@@ -213,17 +213,32 @@ pub fn at_rest(world: &World) -> Result<Option<Event>, String> {
 
 /// What a policy waits for once nothing moves: time, holds, or the two steps of `refit retry`.
 fn oblige(world: &World) -> Option<Event> {
-    let halted = world.governance.as_ref()?.ledger.halt.is_some();
+    let halt = world.governance.as_ref()?.ledger.halt.as_ref();
     let held =
         || world.machines.iter().find(|(_, it)| it.held).map(|(name, _)| Event::Hold(name.clone(), false));
     let retry = || world.failed_machines().next().cloned().map_or(Event::Retry, Event::Delete);
-    world.timer().map(Event::Wait).or_else(held).or_else(|| halted.then(retry))
+    world
+        .timer()
+        .map(Event::Wait)
+        .or_else(held)
+        .or_else(|| Some(see_to_host(world, halt?).unwrap_or_else(retry)))
+}
+
+/// "Mend the host or delete the Machine", for one that has fallen ill in its update.
+fn see_to_host(world: &World, halt: &Blocker) -> Option<Event> {
+    let name = halt.object.strip_prefix("Machine/").filter(|_| halt.code == Code::UpdateFailed)?;
+    let machine = world.machines.get(name).filter(|it| it.condemned || it.reboot.is_some())?;
+    let event = if machine.owner == Owner::ControlPlane { Event::Acquit } else { Event::Delete };
+    machine.deletion.is_none().then(|| event(name.into()))
 }
 
 /// What a blocker tells the operator to do, for those that only an operator can lift.
 fn remedy(world: &World, blocker: &Blocker) -> Option<Event> {
     let mut spec = world.spec.clone();
     match blocker.code {
+        Code::BudgetSpent | Code::RemediationHeld if blocker.remedy.contains("cannot be filled") => {
+            Some(Event::RaiseBudget)
+        }
         Code::NoHostAvailable => {
             let plane = &spec.control_plane;
             let pools: usize =
@@ -249,7 +264,6 @@ fn remedy(world: &World, blocker: &Blocker) -> Option<Event> {
             let machine = blocker.object.strip_prefix("Machine/")?;
             causes.iter().any(|cause| blocker.message.contains(cause)).then(|| Event::Acquit(machine.into()))
         }
-        Code::BudgetSpent => blocker.remedy.contains("cannot be filled").then_some(Event::RaiseBudget),
         Code::OnDelete => {
             let pool = blocker.object.strip_prefix("MachineDeployment/")?;
             let pool_spec = spec.pools.get(pool).filter(|pool| pool.strategy == Strategy::OnDelete)?;

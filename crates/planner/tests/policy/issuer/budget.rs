@@ -211,3 +211,12 @@ fn a_dead_worker_whose_remediation_waits_for_the_control_plane_does_not_hold_it_
     assert_eq!(same_version.look().answer("c1"), Err(BudgetSpent));
     assert_eq!(site.look().answer("c1"), Ok(()));
 }
+
+#[test]
+fn one_new_machine_frees_one_seat() {
+    let mut site = Site::new(json!({ "budget": 2 }));
+    assert_eq!(["a1", "a2"].map(|it| site.remediate(it)), [Ok(()); 2]);
+    site.wipe("a1").wipe("a2").create("a4").boot("a4");
+    assert_eq!(site.ledger.permits.len(), 1);
+    assert!(site.create("a5").boot("a5").ledger.is_at_rest());
+}
