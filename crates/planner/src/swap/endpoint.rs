@@ -38,13 +38,18 @@ pub(super) fn rewrite(record: &Record, old: &Cluster, config: &mut Value) {
         }
     }
     let rewrites = rewrites(record, old);
+    let name = old.spec.control_plane_endpoint.host.as_deref().filter(|host| host.parse::<IpAddr>().is_err());
     walk(config, &|original| {
         let mut text = original.to_owned();
         // All are found in the original, so that none is applied to what another has written.
         let mut places = Vec::<(Range<usize>, &str)>::new();
         for Rewrite { old, new } in &rewrites {
             for place in occurrences(original, old).into_iter().map(|start| start..start + old.len()) {
-                if places.iter().all(|(taken, _)| taken.end <= place.start || place.end <= taken.start) {
+                let is_anothers =
+                    name.is_some_and(|it| old.starts_with(it)) && is_in_longer_name(original, &place);
+                if !is_anothers
+                    && places.iter().all(|(taken, _)| taken.end <= place.start || place.end <= taken.start)
+                {
                     places.push((place, new));
                 }
             }
@@ -71,6 +76,14 @@ fn occurrences(text: &str, word: &str) -> Vec<usize> {
             && !runs_on(word.chars().next_back(), text[start + word.len()..].chars().next())
     };
     text.match_indices(word).map(|(start, _)| start).filter(whole).collect()
+}
+
+/// As `api.example` is in `other-api.example` and in `api.example.org`, which are other hosts.
+fn is_in_longer_name(text: &str, place: &Range<usize>) -> bool {
+    fn goes_on(mut letters: impl Iterator<Item = char>) -> bool {
+        matches!(letters.next(), Some('-' | '.')) && letters.next().is_some_and(char::is_alphanumeric)
+    }
+    goes_on(text[..place.start].chars().rev()) || goes_on(text[place.end..].chars())
 }
 
 /// The start and length of each, in order.

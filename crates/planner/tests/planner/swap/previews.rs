@@ -89,6 +89,19 @@ fn no_rewrite_is_applied_to_what_another_has_written() {
 }
 
 #[test]
+fn a_host_whose_name_only_contains_the_endpoints_is_left_alone() {
+    let others = "other-api.example:6443 a.api.example api.example.org";
+    let mut world =
+        config(json!({"postKubeadmCommands": [format!("api.example:6443 {others} api.example.")]}));
+    world.management.edit("Cluster", OLD, json!({"spec": {"controlPlaneEndpoint": {"host": "api.example"}}}));
+    let rewrites = vec![Rewrite { old: "192.0.2.1".into(), new: "192.0.2.2".into() }];
+    let mut world = world.begin_with(Wish { rewrites, ..at("new.example") });
+    world.run_until("Created KubeadmControlPlane");
+    let config = &world.management.get(PLANE, NEW)["spec"]["kubeadmConfigSpec"];
+    assert_eq!(config["postKubeadmCommands"][0], format!("new.example:6443 {others} new.example."));
+}
+
+#[test]
 fn the_two_clusters_never_share_an_address_or_a_router_id() {
     let (plain, shared) = (world(vec![]), ["EndpointShared KubeadmControlPlane/prod"]);
     for router_id in [None, Some(2)] {
