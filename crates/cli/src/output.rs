@@ -1,5 +1,6 @@
 //! Writing to the terminal, or to a program.
 
+use std::fmt::Write as _;
 use std::io::{ErrorKind, Write};
 
 use anstyle::{AnsiColor, Style};
@@ -66,7 +67,15 @@ pub fn remark(text: &str) {
 }
 
 pub fn json(value: &impl Serialize) -> Result<String> {
-    Ok(serde_json::to_string_pretty(value)? + "\n")
+    let mut text = String::new();
+    for letter in serde_json::to_string_pretty(value)?.chars() {
+        // Only inside a string can there be any such letter, and serde_json escapes just the first 32.
+        match letter > '~' && steers(letter) {
+            true => write!(text, "\\u{:04x}", u32::from(letter))?,
+            false => text.push(letter),
+        }
+    }
+    Ok(text + "\n")
 }
 
 pub fn yaml(value: &impl Serialize) -> Result<String> {
@@ -75,12 +84,13 @@ pub fn yaml(value: &impl Serialize) -> Result<String> {
 
 /// Text from a cluster or a file, made unable to steer the terminal.
 pub fn plain(text: &str) -> String {
-    // The second kind breaks lines, or turns the direction in which the text around it is shown.
-    let steers = |letter: char| {
-        letter.is_control()
-            || matches!(letter, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
     text.replace(steers, " ")
+}
+
+fn steers(letter: char) -> bool {
+    // The second kind breaks lines, or turns the direction in which the text around it is shown.
+    letter.is_control()
+        || matches!(letter, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// With spaces up to this many letters. `format!` would panic at a width beyond 65,535.

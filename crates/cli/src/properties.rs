@@ -56,6 +56,12 @@ proptest! {
     }
 
     #[test]
+    fn json_steers_nothing_and_reads_back(text in hostile()) {
+        let printed = output::json(&text).unwrap();
+        assert_eq!((steering(&printed), serde_json::from_str::<String>(&printed).unwrap()), (String::new(), text));
+    }
+
+    #[test]
     fn a_table_keeps_its_rows_and_its_columns(cells in prop::collection::vec(hostile(), 1..5)) {
         let rows: Vec<_> = cells.iter().map(|cell| vec![cell.clone(), "end".to_owned()]).collect();
         let table = output::table(&rows);
