@@ -46,6 +46,8 @@ struct Shared {
     trap: tokio::sync::Mutex<Option<BTreeSet<String>>>,
     /// The write after which the manager hears nothing more.
     sprung: watch::Sender<Option<String>>,
+    /// Writes to paths with this in them are carried out, and their answers kept back.
+    withheld: watch::Sender<Option<&'static str>>,
 }
 
 impl Relay {
@@ -58,6 +60,7 @@ impl Relay {
             watches: Mutex::default(),
             trap: Default::default(),
             sprung: watch::Sender::new(None),
+            withheld: watch::Sender::new(None),
         });
         let (address, routes) = (listener.local_addr()?, axum::Router::new().fallback(answer));
         let server = tokio::spawn(axum::serve(listener, routes.with_state(shared.clone())).into_future());
@@ -70,6 +73,11 @@ impl Relay {
 
     pub fn mishaps(&self) -> BTreeMap<Mishap, usize> {
         self.shared.mishaps.lock().clone()
+    }
+
+    /// Keeps back the answers to writes with this in their paths, until it is told `None`.
+    pub fn withhold_answers(&self, to: Option<&'static str>) {
+        self.shared.withheld.send_replace(to);
     }
 
     /// Ends every watch as the API server does when etcd has been compacted.
@@ -104,13 +112,17 @@ impl Relay {
 }
 
 async fn answer(State(shared): State<Arc<Shared>>, request: Request) -> Response {
-    let is_write = request.method() != Method::GET;
+    let (is_write, path) = (request.method() != Method::GET, request.uri().path().to_owned());
     let outcome = match shared.draw(is_write) {
         Some(Mishap::Throttled) => return refusal(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests"),
         Some(Mishap::Failed) => Ok(None),
         Some(Mishap::AnswerLost) => shared.pass(request).await.map(|_| None),
         None => shared.pass(request).await,
     };
+    let may_answer =
+        |withheld: &Option<&str>| !(is_write && withheld.is_some_and(|part| path.contains(part)));
+    // The only error is a dropped sender, and `shared` holds it.
+    drop(shared.withheld.subscribe().wait_for(may_answer).await);
     if shared.sprung.borrow().is_some() {
         pending::<()>().await;
     }

@@ -1,5 +1,6 @@
 //! Rollouts during which the manager, its API server or another cluster fails.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use refit_e2e::runner::Scenario;
 use refit_e2e::sim::Step;
 use refit_e2e::wait::retry;
 use refit_e2e::{scenario, scenario_alone};
-use refit_planner::Code;
+use refit_planner::{Code, node};
 use serde_json::json;
 use strum::VariantArray;
 use tokio::net::TcpListener;
@@ -28,6 +29,7 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(faults_the_manager_is_killed_after_each_write_of_an_upgrade),
         scenario!(faults_a_leader_is_frozen_past_its_lease_and_thaws_into_anothers_rollout),
         scenario!(faults_the_api_server_throttles_fails_loses_answers_and_expires_watches),
+        scenario!(faults_a_host_joins_before_the_write_that_provisioned_it_is_answered).only_simulated(),
         scenario_alone!(faults_the_api_server_is_restarted_during_each_join).only_simulated(),
         scenario_alone!(faults_a_silent_cluster_and_a_malformed_object_hold_up_no_other).only_simulated(),
     ]
@@ -122,6 +124,26 @@ async fn faults_the_api_server_throttles_fails_loses_answers_and_expires_watches
     let mishaps = relay.mishaps();
     println!("Its requests met with {mishaps:?}");
     ensure!(mishaps.keys().eq(Mishap::VARIANTS), "not every mishap came about");
+    Ok(())
+}
+
+async fn faults_a_host_joins_before_the_write_that_provisioned_it_is_answered(bed: Bed) -> Result<()> {
+    bed.create_cluster(Shape::new(1, 0, 1)).await?;
+    let relay = bed.manager.behind_a_relay().await?;
+    relay.withhold_answers(Some("/baremetalhosts/"));
+    bed.edit_workers(json!({"replicas": 1})).await?;
+    let ready = async || {
+        let nodes = bed.nodes().await?;
+        ensure!(
+            nodes.len() == 2 && nodes.iter().all(|it| node::readiness(it).is_healthy()),
+            "it has not joined"
+        );
+        Ok(BTreeSet::from_iter(nodes.iter().map(ResourceExt::uid)))
+    };
+    let joined = retry(bed.backend.deadline(), &ready).await?;
+    relay.withhold_answers(None);
+    bed.settled().await?;
+    ensure!(ready().await? == joined, "a Node was deleted");
     Ok(())
 }
 

@@ -15,6 +15,8 @@ use refit_workload::Session;
 
 use crate::kit::{Context, Result, objects};
 
+const SCHEME: &str = "metal3://";
+
 /// The machine's provider ID, once a Node has it. refit sets it there unless a cloud provider will.
 pub async fn link(
     ctx: &Context,
@@ -24,7 +26,7 @@ pub async fn link(
     now: Timestamp,
 ) -> Result<Result<String, Blocker>> {
     let id =
-        format!("metal3://{}/{}/{}", objects::namespace(host), objects::name(host), objects::name(machine));
+        format!("{SCHEME}{}/{}/{}", objects::namespace(host), objects::name(host), objects::name(machine));
     let waiting = |cause: String, remedy: &str| {
         let done = host.status.as_ref().and_then(|status| status.operation_history.provision.end.as_ref());
         let since = done.map(|time| time.0).unwrap_or_default().max(objects::created(machine));
@@ -72,17 +74,33 @@ pub async fn link(
     Ok(Ok(id))
 }
 
-/// Deletes the Nodes of a host that runs nothing: one that registered while the host was being released,
-/// or that its Machine could not delete. The next machine on this host could not join beside it.
-pub async fn sweep(ctx: &Context, cluster: &Cluster, host: &BareMetalHost, before: Timestamp) -> Result<()> {
-    if let Ok(session) = ctx.workload(cluster).await? {
-        for node in labelled(&session, host) {
-            if node.creation_timestamp().is_none_or(|created| created.0 < before) {
-                session.delete_node(&node).await?;
-            }
-        }
+/// The Nodes of a host that runs nothing: one that registered while the host was being released, or that its
+/// Machine could not delete. The next machine on this host could not join beside it.
+#[derive(Default)]
+pub struct Remains(Option<(Arc<Session>, Vec<Arc<Node>>)>);
+
+impl Remains {
+    /// Those that were created `before` then, as far as the cluster can be seen.
+    pub async fn of(
+        ctx: &Context,
+        cluster: &Cluster,
+        host: &BareMetalHost,
+        before: Timestamp,
+    ) -> Result<Self> {
+        Ok(Self(ctx.workload(cluster).await?.ok().map(|session| {
+            let mut nodes = labelled(&session, host);
+            nodes.retain(|node| node.creation_timestamp().is_none_or(|created| created.0 < before));
+            (session, nodes)
+        })))
     }
-    Ok(())
+
+    pub async fn sweep(self) -> Result<()> {
+        let Some((session, nodes)) = self.0 else { return Ok(()) };
+        for node in nodes {
+            session.delete_node(&node).await?;
+        }
+        Ok(())
+    }
 }
 
 /// Makes the Node's labels with the prefixes that the Metal3Cluster lists the same as its host's.
@@ -109,12 +127,12 @@ fn mirror_labels(node: &mut Node, host: &BareMetalHost, prefixes: &[&str]) {
 
 /// What older templates have the kubelet say. A Node's provider ID cannot be changed.
 fn legacy_id(host: &BareMetalHost) -> String {
-    format!("metal3://{}", host.uid().unwrap_or_default())
+    format!("{SCHEME}{}", host.uid().unwrap_or_default())
 }
 
 /// The UID of the host that a Node says it is, by its label or by the provider ID that all its machines share.
 pub fn host_uids(node: &Node) -> impl Iterator<Item = &str> {
-    let by_id = provider_id(node).and_then(|id| id.strip_prefix("metal3://"));
+    let by_id = provider_id(node).and_then(|id| id.strip_prefix(SCHEME));
     node.labels().get(label::HOST_UID).map(String::as_str).into_iter().chain(by_id)
 }
 

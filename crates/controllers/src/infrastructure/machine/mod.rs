@@ -18,6 +18,7 @@ use refit_planner::host::{Host, State, Step};
 use refit_planner::{Blocker, Code, deletion, host as planner};
 
 use super::host::{self, Data};
+use super::node::Remains;
 use super::{credentials, data, moving, node, reuse};
 use crate::kit::pool::Usable;
 use crate::kit::{Context, Error, Reader, Result, Tag, in_seconds, look_again, objects};
@@ -191,6 +192,8 @@ impl Pass<'_> {
             self.rendered = Some(data::obtain(ctx, &template, (&machine, &own, &taken)).await?);
         }
         let leftovers = data::leftovers(ctx, &taken).await?;
+        // Before the write, since its answer may take longer than the host takes to register anew.
+        let remains = self.remains(&taken, Timestamp::MAX).await?;
         let provision = |host: &mut BareMetalHost| {
             host::forget(host, &leftovers);
             host::claim(host, &own);
@@ -198,8 +201,8 @@ impl Pass<'_> {
         };
         let taken = ctx.update(&taken, provision).await?;
         self.claimed(free, &taken);
-        // Only now is it certain that no Node with this host's label is anyone else's.
-        self.sweep(&taken).await?;
+        // Only now is it certain that none of them is anyone else's.
+        remains.sweep().await?;
         ctx.announce(&*own, "HostClaimed", format!("provisioning {}", objects::title(&*taken)));
         Ok(())
     }
@@ -211,7 +214,7 @@ impl Pass<'_> {
 
     async fn release(&self, stopped: &Host) -> Result<()> {
         if self.own.spec.provider_id.is_none() {
-            self.sweep(stopped).await?;
+            self.remains(stopped, Timestamp::MAX).await?.sweep().await?;
         }
         credentials::unlabel(self.ctx, stopped).await?;
         let keeper = match self.living_cluster() {
@@ -246,7 +249,8 @@ impl Pass<'_> {
     /// The one that the machine has, or else all that it could choose from.
     async fn cached_hosts(&self) -> Vec<Host> {
         let held = held(self.ctx, &self.own).await;
-        if held.is_empty() { self.ctx.find(objects::namespace(&*self.own), Tag::Any).await } else { held }
+        let chooses = held.is_empty() && !objects::is_deleting(&*self.own);
+        if chooses { self.ctx.find(objects::namespace(&*self.own), Tag::Any).await } else { held }
     }
 
     /// Any that the machine may have. A host is named on it before it is claimed, so no other can be newly its own.
@@ -312,18 +316,18 @@ impl Pass<'_> {
         }
     }
 
-    async fn sweep(&self, host: &Host) -> Result<()> {
+    async fn remains(&self, host: &Host, before: Timestamp) -> Result<Remains> {
         match self.living_cluster() {
-            Some(cluster) => node::sweep(self.ctx, cluster, host, Timestamp::MAX).await,
-            None => Ok(()),
+            Some(cluster) => Remains::of(self.ctx, cluster, host, before).await,
+            None => Ok(Remains::default()),
         }
     }
 
     /// The first sweep may have been cut short. The host may boot at any moment, so a new Node is spared.
     async fn sweep_again(&self) -> Result<()> {
         let writing = self.host.as_ref().filter(|host| host.state() == HostState::Provisioning);
-        match writing.zip(self.living_cluster()).filter(|_| self.own.spec.provider_id.is_none()) {
-            Some((host, cluster)) => node::sweep(self.ctx, cluster, host, objects::created(&*self.own)).await,
+        match writing.filter(|_| self.own.spec.provider_id.is_none()) {
+            Some(host) => self.remains(host, objects::created(&*self.own)).await?.sweep().await,
             None => Ok(()),
         }
     }
