@@ -30,6 +30,10 @@ use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use refit_planner::steer;
 
+/// The manager's work is mostly JSON, which is mostly small allocations.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Upgrades bare-metal Kubernetes clusters through Cluster API.
 #[derive(Parser)]
 #[command(version = version::NUMBER, args_override_self = true)]

@@ -63,6 +63,9 @@ fn as_joined(mut config: KubeadmConfigSpec, joining: &KubeadmConfigSpec) -> Kube
 }
 
 fn compare(wanted: KubeadmConfigSpec, actual: KubeadmConfigSpec) -> Option<String> {
+    if wanted == actual {
+        return None;
+    }
     let path = first_difference(&essence(wanted), &essence(actual))?;
     Some(path.trim_start_matches('.').into())
 }

@@ -32,7 +32,7 @@ use crate::kit::{Cache, Context, Controller, Kind, Result, certificates, in_seco
 /// etcd cannot be watched, so it is asked: often while a step waits for it, and otherwise for its health.
 const ETCD_AWAITED_SECONDS: i32 = 1;
 const ETCD_CHANGING_SECONDS: i32 = 3;
-const ETCD_SETTLED_SECONDS: i32 = 30;
+const ETCD_SETTLED_SECONDS: i32 = 60;
 
 pub async fn run(ctx: Arc<Context>) {
     type Keys = Vec<kube::runtime::reflector::ObjectRef<KubeadmControlPlane>>;

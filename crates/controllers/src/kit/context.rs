@@ -4,11 +4,16 @@ use std::time::Duration;
 use kube::runtime::events::{Recorder, Reporter};
 use kube::{Api, Client, ResourceExt};
 use refit_api::keys::label;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::cache::Caches;
+use super::error::call;
 use super::workloads::Workloads;
-use super::{Cache, Kind, Metrics};
+use super::{Cache, Kind, Metrics, Result};
+
+/// Each request under way has a connection of its own, so a fleet that rolls at once would open thousands.
+const MOST_REQUESTS: usize = 32;
 
 /// What the operator chose for this manager.
 #[derive(Clone, Debug)]
@@ -32,6 +37,7 @@ pub struct Context {
     pub(super) caches: Caches,
     pub(super) workloads: Workloads,
     pub(super) recorder: Recorder,
+    pub(super) requests: Arc<Semaphore>,
 }
 
 impl Context {
@@ -44,7 +50,8 @@ impl Context {
         let reporter = Reporter { controller: "refit".into(), instance: Some(settings.instance.clone()) };
         let recorder = Recorder::new(client.clone(), reporter);
         let (caches, workloads) = Default::default();
-        Arc::new(Self { client, settings, metrics, shutdown, caches, workloads, recorder })
+        let requests = Arc::new(Semaphore::new(MOST_REQUESTS));
+        Arc::new(Self { client, settings, metrics, shutdown, caches, workloads, recorder, requests })
     }
 
     /// The cache as it is now, which may be empty at first. Reconcilers use [`Context::cached`].
@@ -54,6 +61,16 @@ impl Context {
 
     pub(super) fn api<K: Kind>(&self, namespace: &str) -> Api<K> {
         Api::namespaced(self.client.clone(), namespace)
+    }
+
+    /// A reconciler's request to the management API server. Its deadline runs from when its turn has come.
+    pub(super) async fn call<T>(
+        &self,
+        action: String,
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T> {
+        let _turn = self.requests.acquire().await;
+        call(action, request).await
     }
 
     /// Whether `--watch-filter` leaves this object to this manager.

@@ -9,7 +9,6 @@ use refit_api::common::Reference;
 use refit_api::keys::label;
 use refit_planner::{Blocker, reference};
 
-use super::error::call;
 use super::{Context, Error, Kind, Result, Tag, objects};
 
 /// Observe with [`Context::cached`]; before creating or destroying anything, observe again with
@@ -48,7 +47,7 @@ impl Context {
     /// The object as stored, with the fields that refit's types do not know.
     pub async fn raw<K: Kind>(&self, namespace: &str, name: &str) -> Result<DynamicObject> {
         let api = Api::namespaced_with(self.client.clone(), namespace, &ApiResource::erase::<K>(&()));
-        call(format!("read {}/{name}", K::kind(&())), api.get(name)).await
+        self.call(format!("read {}/{name}", K::kind(&())), api.get(name)).await
     }
 }
 
@@ -56,7 +55,7 @@ impl Reader<'_> {
     pub async fn get<K: Kind>(self, namespace: &str, name: &str) -> Result<Option<Arc<K>>> {
         if self.live {
             let action = format!("read {}/{name}", K::kind(&()));
-            return Ok(call(action, self.ctx.api(namespace).get_opt(name)).await?.map(Arc::new));
+            return Ok(self.ctx.call(action, self.ctx.api(namespace).get_opt(name)).await?.map(Arc::new));
         }
         let cache = self.ctx.cache::<K>();
         cache.ready().await;
@@ -99,7 +98,8 @@ impl Reader<'_> {
         }
         let label_selector = cluster.map(|name| format!("{}={name}", label::CLUSTER_NAME));
         let params = ListParams { label_selector, ..Default::default() };
-        let list = call(format!("list {}", K::plural(&())), self.ctx.api(namespace).list(&params)).await?;
+        let list =
+            self.ctx.call(format!("list {}", K::plural(&())), self.ctx.api(namespace).list(&params)).await?;
         let lighten = |mut object: K| {
             objects::keep_applied_keys_only(object.meta_mut());
             Arc::new(object)

@@ -6,7 +6,6 @@ use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Po
 use kube::{Api, ResourceExt};
 use refit_workload::merge_patch;
 
-use super::error::call;
 use super::{Context, Kind, Result, objects};
 
 /// The name of upstream's binaries, and so their field manager: objects pass between them and refit as they are.
@@ -26,7 +25,8 @@ impl Context {
         let namespace = object.namespace().unwrap_or_default();
         let api = Api::namespaced_with(self.client.clone(), &namespace, &ApiResource::erase::<K>(&()));
         self.metrics.wrote(&K::kind(&()), "create");
-        call(format!("create {}/{}", K::kind(&()), object.name_any()), api.create(&params, object)).await?;
+        self.call(format!("create {}/{}", K::kind(&()), object.name_any()), api.create(&params, object))
+            .await?;
         Ok(())
     }
 
@@ -85,7 +85,8 @@ impl Context {
             .preconditions(Preconditions { uid: object.uid(), resource_version: None });
         let api = self.api::<K>(objects::namespace(object));
         self.metrics.wrote(&K::kind(&()), "delete");
-        match call(format!("delete {}", objects::title(object)), api.delete(objects::name(object), &params))
+        match self
+            .call(format!("delete {}", objects::title(object)), api.delete(objects::name(object), &params))
             .await
         {
             Ok(answer) => {
@@ -104,7 +105,7 @@ impl Context {
         request: impl Future<Output = kube::Result<K>>,
     ) -> Result<Arc<K>> {
         self.metrics.wrote(&K::kind(&()), verb);
-        let written = call(format!("{verb} {}/{name}", K::kind(&())), request).await?;
+        let written = self.call(format!("{verb} {}/{name}", K::kind(&())), request).await?;
         self.caches.remember(&written);
         Ok(Arc::new(written))
     }

@@ -41,7 +41,7 @@ impl Reviewer {
         let route = |phase| {
             post(move |State(reviewer): State<Arc<Self>>, Json(review): Json<Review>| async move {
                 let response = match review.try_into() {
-                    Ok(request) => reviewer.answer(phase, &request).await,
+                    Ok(request) => reviewer.answer(phase, &without_managed_fields(request)).await,
                     Err(error) => AdmissionResponse::invalid(error),
                 };
                 Json(response.into_review())
@@ -132,11 +132,19 @@ impl Reviewer {
     }
 }
 
+/// They are half of each object, and no rule reads them.
+fn without_managed_fields(mut request: Request) -> Request {
+    for object in request.object.iter_mut().chain(&mut request.old_object) {
+        object.metadata.managed_fields = None;
+    }
+    request
+}
+
 fn defaults<K: Admit + Kind>(request: &Request, sent: &Value, old: Option<&K>, new: &K) -> AdmissionResponse {
-    let patch = patch::additions(sent, &json!(new), &json!(admission::defaulted(old, new)));
-    let response = AdmissionResponse::from(request);
-    if patch.is_empty() {
+    let (response, defaulted) = (AdmissionResponse::from(request), admission::defaulted(old, new));
+    if defaulted == *new {
         return response;
     }
+    let patch = patch::additions(sent, &json!(new), &json!(defaulted));
     response.with_patch(patch).unwrap_or_else(|error| AdmissionResponse::from(request).deny(error))
 }

@@ -22,7 +22,7 @@ use crate::kit::{Cache, Context, Controller, Kind, Result, objects, pool};
 
 /// A change climbs from a Machine through its owners, and each of them wakes the Cluster. No step of a running
 /// cluster waits for its status, so that can wait for them all and be written once.
-const GATHERING: Duration = Duration::from_millis(250);
+const GATHERING: Duration = Duration::from_secs(1);
 
 pub async fn run(ctx: &Arc<Context>) {
     fn labelled<K: Kind>(object: &K, _: &Cache<Cluster>) -> Option<ObjectRef<Cluster>> {

@@ -83,8 +83,10 @@ impl Blueprint {
 
     /// Forgets the recorded name.
     pub async fn abandon<O: Kind>(ctx: &Context, owner: &mut Arc<O>) -> Result<()> {
-        *owner =
-            ctx.update(owner, |owner| drop(owner.annotations_mut().remove(annotation::CREATING))).await?;
+        if pending(&**owner).is_some() {
+            *owner =
+                ctx.update(owner, |owner| drop(owner.annotations_mut().remove(annotation::CREATING))).await?;
+        }
         Ok(())
     }
 

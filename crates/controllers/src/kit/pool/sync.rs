@@ -15,21 +15,20 @@ type Map = BTreeMap<String, String>;
 
 impl Blueprint {
     pub async fn sync(&self, ctx: &Context, owner: &impl Kind, machine: &Arc<Machine>) -> Result<()> {
-        let wanted = self.in_place(&machine.spec);
+        let (wanted, labels) = (self.in_place(&machine.spec), self.labels());
         if objects::is_deleting(&**machine) {
             // Enough to free a stuck drain. An apply would put back a hook that has been released.
             ctx.update(machine, |m| (m.spec.deletion, m.spec.taints) = (wanted.deletion, wanted.taints))
                 .await?;
             return Ok(());
         }
-        let current =
-            metadata_is_applied(&**machine, self.manager, &self.labels(), &self.machine_annotations());
+        let current = metadata_is_applied(&**machine, self.manager, &labels, &self.machine_annotations());
         if !current || machine.spec != wanted || !objects::is_owned_by(&**machine, owner) {
             ctx.apply::<Machine>(self.manager, &self.intent(owner, machine)?).await?;
         }
         let parts = ctx.cached().parts(machine).await?;
-        self.sync_part(ctx, parts.infrastructure).await?;
-        self.sync_part(ctx, parts.config).await
+        self.sync_part(ctx, parts.infrastructure, &labels).await?;
+        self.sync_part(ctx, parts.config, &labels).await
     }
 
     /// All that the owner holds of a Machine, since an apply drops whatever it leaves out.
@@ -58,10 +57,10 @@ impl Blueprint {
         self.metadata.annotations.clone().into_iter().chain(self.hooks.clone()).collect()
     }
 
-    async fn sync_part<K: Kind>(&self, ctx: &Context, part: Option<Arc<K>>) -> Result<()> {
-        let (manager, labels) = (format!("{}-metadata", self.manager), self.labels());
+    async fn sync_part<K: Kind>(&self, ctx: &Context, part: Option<Arc<K>>, labels: &Map) -> Result<()> {
+        let manager = format!("{}-metadata", self.manager);
         let Some(part) =
-            part.filter(|part| !metadata_is_applied(&**part, &manager, &labels, &self.metadata.annotations))
+            part.filter(|part| !metadata_is_applied(&**part, &manager, labels, &self.metadata.annotations))
         else {
             return Ok(());
         };
