@@ -14,6 +14,7 @@ use super::{Cache, Kind, Metrics, Result};
 
 /// Each request under way has a connection of its own, so a fleet that rolls at once would open thousands.
 const MOST_REQUESTS: usize = 32;
+const MOST_EVENTS: usize = 8;
 
 /// What the operator chose for this manager.
 #[derive(Clone, Debug)]
@@ -37,7 +38,8 @@ pub struct Context {
     pub(super) caches: Caches,
     pub(super) workloads: Workloads,
     pub(super) recorder: Recorder,
-    pub(super) requests: Arc<Semaphore>,
+    requests: Semaphore,
+    pub(super) events: Arc<Semaphore>,
 }
 
 impl Context {
@@ -50,8 +52,8 @@ impl Context {
         let reporter = Reporter { controller: "refit".into(), instance: Some(settings.instance.clone()) };
         let recorder = Recorder::new(client.clone(), reporter);
         let (caches, workloads) = Default::default();
-        let requests = Arc::new(Semaphore::new(MOST_REQUESTS));
-        Arc::new(Self { client, settings, metrics, shutdown, caches, workloads, recorder, requests })
+        let (requests, events) = (Semaphore::new(MOST_REQUESTS), Semaphore::new(MOST_EVENTS).into());
+        Arc::new(Self { client, settings, metrics, shutdown, caches, workloads, recorder, requests, events })
     }
 
     /// The cache as it is now, which may be empty at first. Reconcilers use [`Context::cached`].
@@ -63,14 +65,18 @@ impl Context {
         Api::namespaced(self.client.clone(), namespace)
     }
 
-    /// A reconciler's request to the management API server. Its deadline runs from when its turn has come.
+    /// A reconciler's request to the management API server. The deadline covers the wait for its turn, so that no
+    /// write lands long after the reads that it rests on.
     pub(super) async fn call<T>(
         &self,
         action: String,
         request: impl Future<Output = kube::Result<T>>,
     ) -> Result<T> {
-        let _turn = self.requests.acquire().await;
-        call(action, request).await
+        let in_turn = async {
+            let _turn = self.requests.acquire().await;
+            request.await
+        };
+        call(action, in_turn).await
     }
 
     /// Whether `--watch-filter` leaves this object to this manager.

@@ -197,9 +197,9 @@ impl Context {
         action.truncate(action.floor_char_boundary(LONGEST_ACTION));
         let event = Event { type_, reason: reason.into(), note: Some(note), action, secondary: None };
         let (recorder, regarding) = (self.recorder.clone(), object.object_ref(&()));
-        let requests = self.requests.clone();
+        let events = self.events.clone();
         tokio::spawn(async move {
-            let _turn = requests.acquire().await;
+            let _turn = events.acquire().await;
             let sent = tokio::time::timeout(EVENT_DEADLINE, recorder.publish(&event, &regarding)).await;
             if !matches!(sent, Ok(Ok(()))) {
                 tracing::debug!(object = title, ?sent, "an Event was lost");

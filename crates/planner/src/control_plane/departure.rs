@@ -106,11 +106,13 @@ impl View<'_> {
     }
 
     /// A leader that answers hands over first, even if no Machine has its Node yet. A released host is not
-    /// asked: it may lose power at any moment, and a dead voter costs more than an election.
+    /// waited for: it may lose power at any moment, and a dead voter costs more than an election.
     fn remove(&self, member: &Member) -> Result<Step, Blocker> {
         let (via, successor) = self.successor(member)?;
         let leads = matches!(&self.state.etcd, Etcd::Stacked(etcd) if etcd.leader == Some(member.id));
-        Ok(match member.name.clone().filter(|_| leads && member.health.is_healthy()) {
+        let is_released = self.seats.strays.contains(&member)
+            && self.state.machines.iter().any(|machine| machine.departure == Some(Departure::Released));
+        Ok(match member.name.clone().filter(|_| leads && member.health.is_healthy() && !is_released) {
             Some(from) => Step::MoveLeader { from, to: successor.id },
             None => Step::RemoveMember { id: member.id, via: via.into() },
         })

@@ -244,10 +244,15 @@ impl<'a> View<'a> {
         self.current.as_ref().and_then(|set| set.scale(set.replicas.min(self.replicas)))
     }
 
-    /// A lower limit takes the places that sets have yet to fill.
+    /// A lower limit takes the places that sets have yet to fill, but for those that make up `replicas`: nothing
+    /// would give them back during a hold.
     fn keep_to_surge(&self) -> Option<Step> {
         let taken: usize = self.sets().map(Counted::footprint).sum();
-        let room = |set: &Counted<'_>| self.limit().saturating_sub(taken - set.footprint());
+        let places: usize = self.sets().map(|set| set.replicas).sum();
+        let room = |set: &Counted<'_>| {
+            let needed = self.replicas.saturating_sub(places - set.replicas);
+            self.limit().saturating_sub(taken - set.footprint()).max(needed)
+        };
         self.sets().rev().find_map(|set| set.scale(room(set).clamp(set.begun(), set.replicas)))
     }
 

@@ -21,6 +21,9 @@ pub struct Ledger {
     pub policy: String,
     /// Each takes one seat of the budget, until its machine's place is filled again.
     pub permits: Vec<Permit>,
+    /// New machines that have filled one permit's place, for as long as another could take them for its own.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub filled: BTreeSet<String>,
     /// Owners whose stage has been approved and prepared, by `Kind/name`, with the generation that was judged.
     pub open: BTreeMap<String, i64>,
     /// Machines that would get no permit, so that owners offer others first.
@@ -172,8 +175,7 @@ pub struct Progress {
     pub left: bool,
     /// When the youngest machine of the pool was created, as the permit was issued.
     pub youngest: Timestamp,
-    /// The machines that the time alone would not tell from a replacement: those of that very second, and
-    /// those that have filled other places since.
+    /// The machines of that very second, which the time alone would not tell from a replacement.
     pub elders: BTreeSet<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replacement: Option<String>,

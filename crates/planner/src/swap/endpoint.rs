@@ -38,15 +38,17 @@ pub(super) fn rewrite(record: &Record, old: &Cluster, config: &mut Value) {
         }
     }
     let rewrites = rewrites(record, old);
-    let name = old.spec.control_plane_endpoint.host.as_deref().filter(|host| host.parse::<IpAddr>().is_err());
+    let is_named =
+        old.spec.control_plane_endpoint.host.as_deref().is_some_and(|host| host.parse::<IpAddr>().is_err());
     walk(config, &|original| {
         let mut text = original.to_owned();
         // All are found in the original, so that none is applied to what another has written.
         let mut places = Vec::<(Range<usize>, &str)>::new();
         for Rewrite { old, new } in &rewrites {
             for place in occurrences(original, old).into_iter().map(|start| start..start + old.len()) {
-                let is_anothers =
-                    name.is_some_and(|it| old.starts_with(it)) && is_in_longer_name(original, &place);
+                let is_anothers = is_named
+                    && record.rewrites.iter().all(|asked| asked.old != *old)
+                    && is_in_longer_name(original, &place);
                 if !is_anothers
                     && places.iter().all(|(taken, _)| taken.end <= place.start || place.end <= taken.start)
                 {

@@ -1,7 +1,7 @@
 //! Rolling and scaling a healthy control plane.
 
 use refit_api::Version;
-use refit_planner::control_plane::{State, Step, plan};
+use refit_planner::control_plane::{Departure, State, Step, plan};
 use refit_planner::deployment::Strategy;
 use refit_planner::model;
 use refit_planner::model::{Stage, World, Write};
@@ -218,7 +218,11 @@ fn a_leader_hands_over_though_its_machine_does_not_show_its_node_yet() {
     let joiner = world.machines.get_mut("control-plane-003").unwrap();
     let node = joiner.node.take().unwrap();
     (joiner.available, joiner.deletion) = (false, Some(model::Deletion::AtHook));
-    assert_eq!(plan(&world.control_plane_state()), Step::MoveLeader { from: node, to: 3 });
+    let mut state = world.control_plane_state();
+    assert_eq!(plan(&state), Step::MoveLeader { from: node, to: 3 });
+
+    state.machines[3].departure = Some(Departure::Released);
+    assert!(matches!(plan(&state), Step::RemoveMember { id: 4, .. }), "its host may lose power");
 }
 
 #[test]

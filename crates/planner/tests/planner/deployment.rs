@@ -216,3 +216,10 @@ fn a_held_rollout_fills_no_place_beyond_a_lowered_surge() {
     assert!(matches!(paused(2), Step::Wait(_)));
     assert_eq!(paused(1), scale("new", 1));
 }
+
+#[test]
+fn a_held_rollout_keeps_the_places_that_make_up_its_replicas() {
+    let old = vec![Set { replicas: 0, ..set("first", "dd") }, set("second", "aad")];
+    let state = State { paused: true, current: None, ..state(3, old, set("new", "")) };
+    assert!(matches!(plan(&state), Step::Wait(_)));
+}

@@ -1,5 +1,7 @@
 //! The life of a permit after it is granted: its machine goes, another comes, and the seat is free again.
 
+use std::collections::BTreeSet;
+
 use jiff::SignedDuration;
 use refit_api::policy::Moment;
 
@@ -53,18 +55,17 @@ impl Look<'_> {
 
     pub(super) fn follow_permits(&mut self) {
         let mut rest = std::mem::take(&mut self.step.ledger.permits);
+        self.step.ledger.filled.clear();
         for pool in &self.facts.pools {
             let mut permits: Vec<_> = rest.extract_if(.., |permit| permit.owner == pool.title).collect();
             let mut updates: Vec<_> = permits.extract_if(.., |permit| permit.progress.in_place).collect();
-            pair(pool, &mut permits);
+            pair(pool, &mut permits, &self.before.filled);
             permits.append(&mut updates);
             let returned: Vec<_> = permits.extract_if(.., |it| !self.follow_permit(pool, it)).collect();
-            // A machine fills one place.
-            for member in returned.iter().filter_map(|permit| permit.replacement(pool)) {
-                for permit in permits.iter_mut().filter(|permit| permit.predates(member)) {
-                    permit.progress.elders.insert(member.name.clone());
-                }
-            }
+            let fresh = returned.iter().filter_map(|permit| permit.replacement(pool));
+            let known = pool.staying().filter(|member| self.before.filled.contains(&member.name));
+            let mistakable = known.chain(fresh).filter(|member| permits.iter().any(|it| it.predates(member)));
+            self.step.ledger.filled.extend(mistakable.map(|member| member.name.clone()));
             self.step.ledger.permits.extend(permits);
         }
         // The rest have lost their owners. Machines that are left over count as out for as long as they are.
@@ -164,7 +165,7 @@ impl Look<'_> {
 }
 
 /// Matches a pool's new machines with the permits that they were made for.
-fn pair(pool: &Pool, permits: &mut [Permit]) {
+fn pair(pool: &Pool, permits: &mut [Permit], filled: &BTreeSet<String>) {
     for permit in permits.iter_mut() {
         // A move has given every machine a new time.
         if permit.holder(pool).is_some_and(|holder| holder.created > permit.progress.youngest) {
@@ -172,7 +173,7 @@ fn pair(pool: &Pool, permits: &mut [Permit]) {
         }
         permit.progress.replacement = permit.replacement(pool).map(|member| member.name.clone());
     }
-    let mut unclaimed: Vec<_> = pool.staying().collect();
+    let mut unclaimed: Vec<_> = pool.staying().filter(|member| !filled.contains(&member.name)).collect();
     unclaimed
         .retain(|member| permits.iter().all(|it| it.progress.replacement.as_ref() != Some(&member.name)));
     unclaimed.sort_by_key(|member| (member.created, &member.name));

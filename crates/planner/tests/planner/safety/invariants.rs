@@ -35,6 +35,8 @@ pub struct Judge {
     /// The control-plane Machines that refit took out of service.
     taken: BTreeSet<String>,
     pools: BTreeMap<String, Window>,
+    /// The most Machines that each pool was allowed, for those that were held when their windows last closed.
+    held_at: BTreeMap<String, usize>,
 }
 
 /// What has befallen a pool since its controllers last had nothing to do. A MachineSet acts on what its
@@ -54,6 +56,10 @@ struct Window {
 impl Window {
     fn open(pool: &Pool) -> Self {
         Self { specs: vec![pool.clone()], lost: BTreeSet::new(), condemned: BTreeSet::new(), fewest: None }
+    }
+
+    fn limit(&self) -> Option<usize> {
+        self.specs.iter().map(|it| it.replicas + it.strategy.max_surge()).max()
     }
 }
 
@@ -79,6 +85,7 @@ impl Judge {
             failed: BTreeMap::new(),
             released: BTreeMap::new(),
             taken: BTreeSet::new(),
+            held_at: BTreeMap::new(),
             pools: world.spec.pools.iter().map(|(name, pool)| (name.clone(), Window::open(pool))).collect(),
         }
     }
@@ -195,6 +202,9 @@ impl Judge {
                     .any(|action| world.is_enabled(&action(controller.clone())))
             });
             if !busy {
+                let limit = self.held_at.remove(pool).max(window.limit());
+                let is_held = world.deployment_state(pool).is_some_and(|state| state.hold.is_some());
+                self.held_at.extend(limit.filter(|_| is_held).map(|limit| (pool.clone(), limit)));
                 *window = Window::open(&world.spec.pools[pool]);
             }
         }
@@ -260,9 +270,11 @@ impl Judge {
         match write {
             Write::CreateMachine { .. } => {
                 let pool = &pool.clone()?.pool;
-                let limits = self.pools[pool].specs.iter().map(|it| it.replicas + it.strategy.max_surge());
-                let count = machines_of(after, pool).count();
-                ensure!(3, Some(count) <= limits.max(), "{pool} has {count} machines");
+                let (window, count) = (&self.pools[pool], machines_of(after, pool).count());
+                let staying = machines_of(after, pool).filter(|(_, it)| it.deletion.is_none()).count();
+                let refills = window.specs.iter().any(|it| staying <= it.replicas);
+                let limit = self.held_at.get(pool).copied().filter(|_| refills).max(window.limit());
+                ensure!(3, Some(count) <= limit, "{pool} has {count} machines");
             }
             Write::DeleteMachine { machine: name } if before.machines[name].deletion.is_none() => {
                 let (pool, machine) = (&pool.clone()?.pool, &before.machines[name]);

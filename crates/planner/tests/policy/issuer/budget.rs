@@ -218,5 +218,5 @@ fn one_new_machine_frees_one_seat() {
     assert_eq!(["a1", "a2"].map(|it| site.remediate(it)), [Ok(()); 2]);
     site.wipe("a1").wipe("a2").create("a4").boot("a4");
     assert_eq!(site.ledger.permits.len(), 1);
-    assert!(site.create("a5").boot("a5").ledger.is_at_rest());
+    assert!(site.create("a5").boot("a5").ledger.is_at_rest() && site.ledger.filled.is_empty());
 }
