@@ -227,3 +227,6 @@ fn documents(text: &str) -> Result<Vec<Value>> {
     });
     Ok(parsed?.into_iter().filter(|document| !document.is_null()).collect())
 }
+
+#[cfg(test)]
+mod properties;

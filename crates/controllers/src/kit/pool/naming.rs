@@ -57,7 +57,11 @@ pub fn with_suffix(base: &str, suffix: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+
+    const TEMPLATE: &str = r"([aé😀.\n-]{0,20}|\{\{ ?\.(machineSet|cluster)\.name ?\}\}|\{\{|\}\}){0,4}";
 
     fn name(template: Option<&str>, owner: &str) -> Result<String, String> {
         let owner = (".machineSet.name", owner.into());
@@ -80,6 +84,23 @@ mod tests {
         for template in [None, Some("{{ .machineSet.name }}-{{ .random }}")] {
             let name = name(template, &"a".repeat(100)).unwrap();
             assert!(name.len() == LONGEST && name.ends_with("-x2x4z"), "{name}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn any_template_is_refused_or_gives_a_name_that_fits_and_is_random(
+            before in TEMPLATE,
+            after in TEMPLATE,
+            owner in "[a.é-]{1,70}",
+        ) {
+            let template = format!("{before}{{{{ .random }}}}{after}");
+            match name(Some(&template), &owner) {
+                Ok(name) => assert!(name.len() <= LONGEST && name.contains("x2x4z"), "{name}"),
+                Err(why) => assert!(!why.contains(char::is_control), "{why}"),
+            }
         }
     }
 }
