@@ -44,6 +44,8 @@ pub struct Blank {
 impl Blank {
     /// A tag that cannot be pulled.
     pub const MISSING: &str = ":missing";
+    /// A tag whose pods neither start nor end, as on a Node that has been lost.
+    pub const STUCK: &str = ":stuck";
     /// A tag whose program is of another version than its manifests ask for.
     pub const MISMATCHED: &str = ":mismatched";
 
@@ -115,6 +117,11 @@ impl Kubelet {
             api.create_subresource::<_, Value>("binding", &name, &PostParams::default(), &binding).await?;
             return Ok(());
         }
+        let wanted = spec.containers.first().context("no container")?;
+        let image = wanted.image.as_deref().unwrap_or_default();
+        if image.ends_with(Blank::STUCK) {
+            return Ok(());
+        }
         let container = self.containers.entry(name.clone()).or_default();
         if let Some((child, ..)) = &mut container.process
             && child.try_wait()?.is_some()
@@ -130,8 +137,6 @@ impl Kubelet {
             };
         }
 
-        let wanted = spec.containers.first().context("no container")?;
-        let image = wanted.image.as_deref().unwrap_or_default();
         let (ready, state) = match &container.process {
             _ if image.ends_with(Blank::MISSING) => {
                 (false, json!({"waiting": {"reason": "ErrImagePull", "message": "not found"}}))

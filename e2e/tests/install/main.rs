@@ -25,10 +25,11 @@ fn main() -> ExitCode {
         fresh::an_install_can_be_repeated_and_an_uninstall_keeps_every_object,
         upgrade::an_upgrade_is_verified_before_anything_changes,
         upgrade::an_upgrade_rolls_back_resumes_and_migrates_storage,
+        upgrade::a_pod_that_does_not_end_leaves_the_earlier_manager_running,
         take_over::upstream_is_left_alone_or_taken_over_and_handed_back,
     ];
     let mut arguments = Arguments::from_args();
     // They mostly wait.
-    arguments.test_threads.get_or_insert(4);
+    arguments.test_threads.get_or_insert(5);
     libtest_mimic::run(&arguments, trials).exit_code()
 }

@@ -103,6 +103,14 @@ impl Site {
         Ok(items(&list["items"]).map(|object| object["metadata"]["uid"].clone()).collect())
     }
 
+    pub async fn remove_stuck_pods(&self) -> Result<()> {
+        let pods = self.get("pods --namespace=refit-system").await?;
+        let is_stuck = |pod: &&Value| text(&pod["spec"]["containers"][0]["image"]).ends_with(Blank::STUCK);
+        let names: Vec<_> =
+            items(&pods["items"]).filter(is_stuck).map(|pod| text(&pod["metadata"]["name"])).collect();
+        self.kubectl("delete pods --namespace=refit-system --force", &names).await.map(drop)
+    }
+
     /// What is installed, less what Kubernetes and a running manager write by themselves.
     pub async fn installed(&self) -> Result<BTreeMap<String, Value>> {
         fn without_bundles(value: &mut Value) {

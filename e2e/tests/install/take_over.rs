@@ -67,6 +67,12 @@ fn provider(role: Role) -> [Value; 2] {
     ]
 }
 
+async fn upstream_is_stopped(site: &Site) -> Result<()> {
+    let providers = site.get(PROVIDERS).await?;
+    ensure!(items(&providers["items"]).all(|it| it["spec"]["replicas"] == 0), "upstream still runs");
+    Ok(())
+}
+
 pub async fn upstream_is_left_alone_or_taken_over_and_handed_back(site: &Site) -> Result<()> {
     site.kubectl("create namespace upstream", &[]).await?;
     site.kubectl("create serviceaccount default --namespace=upstream", &[]).await?;
@@ -114,6 +120,14 @@ pub async fn upstream_is_left_alone_or_taken_over_and_handed_back(site: &Site) -
     site.is_as(&beside).await?;
     ensure!(converter().await? == theirs, "upstream's authority was not put back");
 
+    // Metal3's controllers heed no Lease, so they stay stopped while a pod of refit's may run.
+    let stuck = format!("install --take-over --yes --timeout 10 --image refit{}", Blank::STUCK);
+    says(&site.refit(&stuck, 1).await?, &["The rollback is unfinished", "has not ended"])?;
+    upstream_is_stopped(site).await?;
+    site.remove_stuck_pods().await?;
+    says(&site.refit("install", 3).await?, &["rolled back"])?;
+    site.is_as(&beside).await?;
+
     site.interrupt("install --take-over --yes", "Applying").await?;
     site.refit("install", 0).await?;
     site.runs(ALL).await?;
@@ -121,10 +135,7 @@ pub async fn upstream_is_left_alone_or_taken_over_and_handed_back(site: &Site) -
     let hooks: Vec<_> = ours.keys().filter(|title| title.starts_with("ValidatingWebhook")).collect();
     ensure!(hooks == ["ValidatingWebhookConfiguration/refit"], "the webhooks are {hooks:?}");
     ensure!(!json!(ours).to_string().contains("inject-ca-from"), "cert-manager would replace a caBundle");
-    ensure!(
-        items(&site.get(PROVIDERS).await?["items"]).all(|it| it["spec"]["replicas"] == 0),
-        "upstream still runs"
-    );
+    upstream_is_stopped(site).await?;
     says(&ours["Deployment/refit-manager"].to_string(), &["--namespace=metal3"])?;
     site.get(&format!(
         "machines.v1beta1.cluster.x-k8s.io,{} --all-namespaces",

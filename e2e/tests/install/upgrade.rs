@@ -76,6 +76,26 @@ pub async fn an_upgrade_is_verified_before_anything_changes(site: &Site) -> Resu
     Ok(())
 }
 
+pub async fn a_pod_that_does_not_end_leaves_the_earlier_manager_running(site: &Site) -> Result<()> {
+    install_earlier(site).await?;
+    let before = site.installed().await?;
+
+    let stuck = format!("install --upgrade --yes --timeout 10 --image refit{}", Blank::STUCK);
+    says(&site.refit(&stuck, 3).await?, &["Going on all the same", "rolled back"])?;
+    site.is_as(&before).await?;
+    site.runs(ALL).await?;
+
+    // The pod is still there, so this fails before it has a manager of its own to stop.
+    let said = site.refit("install --upgrade --yes --timeout 3", 3).await?;
+    says(&said, &["has not ended", "rolled back"])?;
+    ensure!(!said.contains("Going on all the same"), "the rollback waited for the pod again:\n{said}");
+    site.is_as(&before).await?;
+    site.runs(ALL).await?;
+
+    site.remove_stuck_pods().await?;
+    says(&site.refit("install --upgrade --yes", 0).await?, &["The manager serves"])
+}
+
 pub async fn an_upgrade_rolls_back_resumes_and_migrates_storage(site: &Site) -> Result<()> {
     install_earlier(site).await?;
     let rules = site.kubectl(READ_RULES, &[]).await?;
