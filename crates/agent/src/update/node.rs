@@ -79,6 +79,8 @@ pub struct Visit {
     connection: Connection,
     name: String,
     pub node: Node,
+    /// A watch would not notice if that were undone, as the Node would again be as it was read.
+    pub has_written: bool,
 }
 
 impl Visit {
@@ -86,7 +88,7 @@ impl Visit {
         let begin = async {
             let (mut connection, name) = own_node::sign_in(access, server(access).await?).await?;
             let node = call(&mut connection, Method::GET, &name, None).await?;
-            Ok(Self { connection, name, node })
+            Ok(Self { connection, name, node, has_written: false })
         };
         within(DEADLINE, begin).await.context("cannot read the Node")
     }
@@ -102,6 +104,7 @@ impl Visit {
             call(&mut self.connection, Method::PATCH, &self.name, Some(json!({"metadata": metadata})));
         let name = &self.name;
         let stored = within(DEADLINE, patch).await.with_context(|| format!("cannot write to Node {name}"))?;
+        self.has_written = true;
         // Without the pause that follows an error, the agent would write again at once, and for ever.
         ensure!(
             stored.lacks(labels, report.as_ref()).is_none(),

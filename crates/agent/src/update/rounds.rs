@@ -188,6 +188,9 @@ impl<'a> Rounds<'a> {
         let until_check = self.next_check.saturating_duration_since(Instant::now());
         let longest = if under_way { LONGEST_WATCH } else { LONGEST_WATCH.min(until_check) };
         if let Some(visit) = visit {
+            if visit.has_written {
+                return;
+            }
             let watched = visit.until_changed(longest).await;
             self.troubles.watch.note(&watched);
             if watched.is_ok() {

@@ -64,6 +64,8 @@ pub struct State {
     pub patches: Vec<Value>,
     /// Changes the Node just before the next patch arrives.
     pub rival: Option<fn(&mut Value)>,
+    /// Changes the Node between the answer to the next patch and any watch.
+    pub late_rival: Option<fn(&mut Value)>,
 }
 
 #[derive(Clone)]
@@ -168,7 +170,11 @@ impl Server {
             state.records.extend(patch["metadata"]["annotations"][annotation::VIP].as_str().map(Into::into));
             state.patches.push(patch);
         }
-        outcome.map(|()| self.node.borrow().to_string()).into_response()
+        let answer = outcome.map(|()| self.node.borrow().to_string());
+        if let Some(rival) = state.late_rival.take() {
+            self.node.send_modify(rival);
+        }
+        answer.into_response()
     }
 
     fn events(&self) -> Response {

@@ -10,6 +10,19 @@ use super::repository::{Package, package};
 use crate::host::{AGENT, until};
 
 #[tokio::test]
+async fn a_label_that_is_removed_as_soon_as_it_is_written_comes_back() {
+    let machine = Machine::plain().await;
+    let _agent = machine.start("");
+    machine.another_round().await;
+    machine.host.server.state.lock().late_rival = Some(|node| {
+        crate::patch::merge(node, &json!({"metadata": {"labels": {AGENT_VERSION: null}}}));
+    });
+    machine.edit(json!({"labels": {AGENT_VERSION: null}}));
+    until("the label is back", || machine.label(AGENT_VERSION).is_some()).await;
+    assert!(machine.host.server.state.lock().late_rival.is_none());
+}
+
+#[tokio::test]
 async fn checks_and_restarts_write_only_what_has_changed() {
     let machine = Machine::plain().await;
     for _ in 0..2 {
