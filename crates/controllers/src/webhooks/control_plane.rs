@@ -6,7 +6,7 @@ use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use refit_api::Version;
 use refit_api::admission::{self, Verdict};
-use refit_api::cluster::Machine;
+use refit_api::cluster::{Cluster, Machine};
 use refit_api::control_plane::KubeadmControlPlane;
 use refit_api::keys::{annotation, label};
 use refit_planner::skew;
@@ -34,7 +34,7 @@ pub(super) async fn check_version(
         return;
     }
     let machines = Api::<Machine>::namespaced(client.clone(), objects::namespace(new));
-    match read(machines.list(&ListParams::default().labels(label::CONTROL_PLANE))).await {
+    match read(machines.list(&ListParams::default().labels(&selector(old)))).await {
         Ok(machines) => {
             if let Err(violation) = skew::control_plane_target(&target, &running(new, &machines.items)) {
                 verdict.refuse(FIELD, violation.reason, violation.remedy);
@@ -43,6 +43,14 @@ pub(super) async fn check_version(
         Err(cause) => {
             verdict.refuse(FIELD, format!("the versions that run cannot be read: {cause}"), "try again")
         }
+    }
+}
+
+/// Its own Cluster's, once it has one. If each edit read the whole namespace, a fleet's edits would all time out.
+fn selector(plane: &KubeadmControlPlane) -> String {
+    match objects::owner_name::<Cluster>(plane) {
+        Some(cluster) => format!("{},{}={cluster}", label::CONTROL_PLANE, label::CLUSTER_NAME),
+        None => label::CONTROL_PLANE.into(),
     }
 }
 
@@ -79,4 +87,17 @@ pub(super) async fn review_scale(client: &Client, namespace: &str, name: &str, r
 pub(super) async fn read<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, String> {
     let answer = tokio::time::timeout(DEADLINE, request).await;
     answer.map_err(|_| "the API server did not answer in time")?.map_err(|error| error.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_control_plane_with_no_cluster_reads_the_machines_of_others() {
+        let mut plane = KubeadmControlPlane::new("plane", Default::default());
+        assert_eq!(selector(&plane), "cluster.x-k8s.io/control-plane");
+        objects::add_owner(&mut plane, &Cluster::new("prod", Default::default()), true);
+        assert_eq!(selector(&plane), "cluster.x-k8s.io/control-plane,cluster.x-k8s.io/cluster-name=prod");
+    }
 }
