@@ -6,7 +6,6 @@ use k8s_openapi::jiff::Timestamp;
 use refit_api::cluster::Machine;
 use refit_api::conditions;
 use refit_api::control_plane::{KubeadmControlPlane, LastRemediation};
-use refit_api::keys::label;
 use refit_api::unsupported::Unsupported;
 use refit_planner::control_plane::{Etcd, State};
 use refit_planner::membership::Count;
@@ -26,9 +25,9 @@ pub fn report(
     now: Timestamp,
 ) {
     let mut tally = Tally::of(machines);
-    let cluster = objects::cluster_name(own).map(String::from);
+    let selector = objects::cluster_name(own).map(objects::control_plane_selector);
     let status = own.status.get_or_insert_default();
-    status.selector = cluster.map(|name| format!("{}={name},{}", label::CLUSTER_NAME, label::CONTROL_PLANE));
+    status.selector = selector;
     // What upstream left here would go stale.
     status.deprecated = Default::default();
     status.observed_generation = own.metadata.generation;

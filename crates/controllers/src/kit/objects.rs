@@ -34,6 +34,11 @@ pub fn cluster_name(object: &impl Kind) -> Option<&str> {
     object.labels().get(label::CLUSTER_NAME).map(String::as_str)
 }
 
+/// The label selector for the Machines of this cluster's control plane.
+pub fn control_plane_selector(cluster: &str) -> String {
+    format!("{}={cluster},{}", label::CLUSTER_NAME, label::CONTROL_PLANE)
+}
+
 /// Of the Cluster that it is labelled as belonging to, or that it is.
 pub fn cluster_key<K: Kind>(object: &K) -> Option<ObjectRef<Cluster>> {
     let name = if K::kind(&()) == Cluster::kind(&()) { Some(name(object)) } else { cluster_name(object) };

@@ -49,7 +49,7 @@ pub(super) async fn check_version(
 /// Its own Cluster's, once it has one. If each edit read the whole namespace, a fleet's edits would all time out.
 fn selector(plane: &KubeadmControlPlane) -> String {
     match objects::owner_name::<Cluster>(plane) {
-        Some(cluster) => format!("{},{}={cluster}", label::CONTROL_PLANE, label::CLUSTER_NAME),
+        Some(cluster) => objects::control_plane_selector(cluster),
         None => label::CONTROL_PLANE.into(),
     }
 }
@@ -98,6 +98,6 @@ mod tests {
         let mut plane = KubeadmControlPlane::new("plane", Default::default());
         assert_eq!(selector(&plane), "cluster.x-k8s.io/control-plane");
         objects::add_owner(&mut plane, &Cluster::new("prod", Default::default()), true);
-        assert_eq!(selector(&plane), "cluster.x-k8s.io/control-plane,cluster.x-k8s.io/cluster-name=prod");
+        assert_eq!(selector(&plane), "cluster.x-k8s.io/cluster-name=prod,cluster.x-k8s.io/control-plane");
     }
 }
